@@ -1,0 +1,48 @@
+"""`pytest --benchmark`: runs only the contests, and ends with a table of ratios."""
+
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parent
+ROWS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("benchmark")
+    group.addoption("--benchmark", action="store_true", help="Time fastser beside its peers.")
+    group.addoption("--results", type=Path, help="Merge the timings into this JSON file.")
+
+
+def pytest_configure(config):
+    config.stash[ROWS] = []
+
+
+def pytest_collection_modifyitems(config, items):
+    timed = [item for item in items if item.path.is_relative_to(BENCHMARKS)]
+    untimed = [item for item in items if not item.path.is_relative_to(BENCHMARKS)]
+    items[:], left_out = (timed, untimed) if config.getoption("--benchmark") else (untimed, timed)
+    config.hook.pytest_deselected(items=left_out)
+
+
+@pytest.fixture
+def race(request):
+    """A function that times a `Contest` and records its row for the closing table."""
+    from benchmarks.timing import run_contest
+
+    return lambda contest: request.config.stash[ROWS].append(run_contest(contest, request))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter, config):
+    if not (rows := config.stash[ROWS]):
+        return
+    from benchmarks.results import ratio_table, save
+
+    terminalreporter.section("fastser against the fastest peer")
+    if terminalreporter.stats.get("failed"):
+        terminalreporter.write_line("No ratios are reported while a check fails.")
+        return
+    terminalreporter.write_line(ratio_table(rows))
+    if path := config.getoption("--results"):
+        save(rows, path)

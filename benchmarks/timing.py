@@ -1,0 +1,104 @@
+"""Times a contest's entrants through pytest-benchmark."""
+
+import ctypes
+import gc
+import platform
+import threading
+import time
+
+import psutil
+import pytest
+import torch
+from pytest_benchmark.fixture import BenchmarkFixture
+from threadpoolctl import threadpool_limits
+
+from fastser.diagnostics.contest import synchronised
+
+PASSES = 3  # Entrants take turns, so that a slow spell of the machine falls on all of them.
+SECONDS_PER_TURN = 0.25
+
+
+def run_contest(contest, request):
+    """The contest's row of the results file."""
+    if contest.device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    torch.compiler.reset()  # Or a peer would be compiled for the shapes of earlier contests too.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(contest.threads or threads)
+    try:
+        with threadpool_limits(contest.threads):
+            entrants = contest.entrants(contest.device)
+            calls = {name: synchronised(call, contest.device) for name, call in entrants.items()}
+            stats = _take_turns(calls, contest.name, request)
+            if contest.memory:
+                for name, call in calls.items():
+                    stats[name]["peak_bytes"] = _peak_bytes(call, contest.device)
+    finally:
+        torch.set_num_threads(threads)
+    return {
+        "name": contest.name,
+        "device": contest.device,
+        "threads": contest.threads or threads,
+        "speedup_target": contest.speedup_target,
+        "floor_target": contest.floor_target,
+        "entrants": stats,
+    }
+
+
+def _take_turns(calls, group, request):
+    session = request.config._benchmarksession
+    records = {}
+    for name, call in calls.items():
+        fixture = BenchmarkFixture(
+            request.node,
+            add_stats=session.benchmarks.append,
+            logger=session.logger,
+            warner=request.node.warn,
+            disabled=False,
+            **{**session.options, "group": group},
+        )
+        fixture.name = name
+        fixture.pedantic(call, warmup_rounds=1)
+        records[name] = fixture.stats
+    for _ in range(PASSES):
+        for name, call in calls.items():
+            turn_ends = time.perf_counter() + SECONDS_PER_TURN
+            while (start := time.perf_counter()) < turn_ends:
+                call()
+                records[name].update(time.perf_counter() - start)
+    return {
+        name: {field: record[field] for field in ("median", "q1", "q3", "rounds")}
+        for name, record in records.items()
+    }
+
+
+def _peak_bytes(call, device):
+    """How far one call raises the memory in use: resident memory, sampled, on the CPU."""
+    gc.collect()
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    _return_freed_memory()
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def sample():
+        while not done.wait(0.001):
+            samples.append(process.memory_info().rss)
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        call()
+    finally:
+        done.set()
+        sampler.join()
+    return max(samples) - samples[0]
+
+
+def _return_freed_memory():
+    """glibc keeps freed blocks resident, which would hide a call's use of them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,1 @@
+"""Drop-in replacements for the modules in existing speech emotion code."""

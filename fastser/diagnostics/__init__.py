@@ -1,0 +1,1 @@
+"""Each op's equivalence cases and peers, shared by the commands, tests and benchmarks."""

@@ -1,0 +1,78 @@
+"""A timed job: fastser's way of doing it, its peers' and its floor."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+Call = Callable[[], object]
+
+OURS = "fastser"
+FLOOR = "floor"
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`entrants(device)` builds the inputs and returns the calls to time, by name.
+
+    One is named `OURS`. One whose name starts with `FLOOR`, such as "floor (copy)", does only the
+    work that no implementation can avoid. All others are peers. A peer that uses `torch.compile`
+    has that in its name and compiles on its first call, so that quick comparisons can skip it.
+    """
+
+    name: str
+    entrants: Callable[[str], Mapping[str, Call]]
+    device: str = "cpu"
+    speedup_target: float | None = None  # The fastest peer's time over ours, at least.
+    floor_target: float | None = None  # Our time over the floor's, at most.
+    threads: int | None = None  # None leaves torch's setting alone.
+    memory: bool = False  # Also report each entrant's peak memory.
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Each entrant's median time, in seconds."""
+
+    seconds: Mapping[str, float]
+
+    @property
+    def fastest_peer(self) -> str | None:
+        peers = [name for name in self.seconds if name != OURS and not name.startswith(FLOOR)]
+        return min(peers, key=self.seconds.__getitem__, default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        peer = self.fastest_peer
+        return None if peer is None else self.seconds[peer] / self.seconds[OURS]
+
+    @property
+    def over_floor(self) -> float | None:
+        floors = [time for name, time in self.seconds.items() if name.startswith(FLOOR)]
+        return self.seconds[OURS] / floors[0] if floors else None
+
+
+def synchronised(call: Call, device: str) -> Call:
+    """`call`, followed by a wait for the device to finish."""
+    return (lambda: (call(), torch.cuda.synchronize())) if device == "cuda" else call
+
+
+def quick_standing(contest: Contest, seconds_each: float = 0.3) -> Standing:
+    """A rough result in a few seconds, without the peers that need compiling."""
+    medians = {}
+    for name, call in contest.entrants(contest.device).items():
+        if "torch.compile" in name:
+            continue
+        run = synchronised(call, contest.device)
+        run()
+        times: list[float] = []
+        while sum(times) < seconds_each:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        medians[name] = statistics.median(times)
+    return Standing(medians)

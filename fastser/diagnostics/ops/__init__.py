@@ -1,0 +1,1 @@
+"""One module per op, with its `CASES` and `CONTESTS`."""

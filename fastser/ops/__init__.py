@@ -1,0 +1,1 @@
+"""One file per op: input checks, the choice of back end and autograd."""

@@ -1,0 +1,138 @@
+"""Which back end runs an op: the one asked for, or else the fastest for the input's device."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+import torch
+
+from fastser.errors import BackendError, InputError
+
+
+class Backend(NamedTuple):
+    device: str
+    folder: str
+
+
+# Each is named after the package that it needs.
+KERNEL_BACKENDS = {
+    "numba": Backend(device="cpu", folder="numba"),
+    "triton": Backend(device="cuda", folder="triton"),
+    "cupy": Backend(device="cuda", folder="cuda"),
+}
+BACKENDS = ("auto", "reference", *KERNEL_BACKENDS)
+
+
+class _Request(threading.local):
+    def __init__(self) -> None:
+        self.backend: str | None = None
+
+
+_request = _Request()
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run this thread's ops on one back end: "reference", "numba", "triton", "cupy" or "auto".
+
+    `FASTSER_BACKEND` does the same for a whole process. An op raises `BackendError` if the back
+    end cannot run its input. One that has no kernel there, as the spectrogram has none in Triton,
+    chooses as usual.
+    """
+    _check_name(name, "use_backend")
+    previous, _request.backend = _request.backend, name
+    try:
+        yield
+    finally:
+        _request.backend = previous
+
+
+def requested_backend() -> str:
+    """The back end that `use_backend` or `FASTSER_BACKEND` asks for, or "auto"."""
+    if _request.backend is not None:
+        return _request.backend
+    name = os.environ.get("FASTSER_BACKEND") or "auto"
+    _check_name(name, "FASTSER_BACKEND")
+    return name
+
+
+def choose_backend(
+    op: str, device: torch.device, kernels: tuple[str, ...], uncovered: str | None = None
+) -> str:
+    """Pick one of `kernels`, the back ends that implement `op`, or "reference".
+
+    `uncovered` names whatever puts this call outside the kernels' range, such as "float64 input".
+    """
+    requested = requested_backend()
+    if requested == "reference" or _needs_standard_operators():
+        return "reference"
+    if requested != "auto":
+        obstacle = backend_obstacle(requested, device.type)
+        if obstacle is None and requested in kernels and uncovered:
+            obstacle = f"its kernel does not cover {uncovered}"
+        if obstacle:
+            raise BackendError(f"{op} cannot run on the {requested} back end: {obstacle}")
+        if requested in kernels:
+            return requested
+    if not uncovered:
+        for name in kernels:
+            if KERNEL_BACKENDS[name].device == device.type and _available_or_warn(name):
+                return name
+    return "reference"
+
+
+@torch.compiler.assume_constant_result
+def backend_obstacle(name: str, device_type: str) -> str | None:
+    """Why a kernel back end cannot run on this kind of device, or None if it can."""
+    interpreted = name == "triton" and os.environ.get("TRITON_INTERPRET") == "1"
+    if device_type != KERNEL_BACKENDS[name].device and not interpreted:
+        return f"it needs {KERNEL_BACKENDS[name].device} input, not {device_type}"
+    return _import_failure(name)
+
+
+@cache
+def kernels_for(op: str, backend: str) -> ModuleType:
+    """The module that holds `op`'s launchers, imported on first use."""
+    return import_module(f"fastser.kernels.{KERNEL_BACKENDS[backend].folder}.{op}")
+
+
+def _check_name(name: str, source: str) -> None:
+    if name not in BACKENDS:
+        raise InputError(f"{source}: unknown back end {name!r}; choose from {', '.join(BACKENDS)}")
+
+
+def _needs_standard_operators() -> bool:
+    """Exported and traced graphs must run without fastser, and `torch.func` cannot see kernels."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting()
+    return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+
+
+@torch.compiler.assume_constant_result
+def _available_or_warn(name: str) -> bool:
+    failure = _import_failure(name)
+    if failure:
+        _warn_once(f"fastser runs plain PyTorch in place of its {name} kernels: {failure}")
+    return failure is None
+
+
+@cache
+def _import_failure(package: str) -> str | None:
+    try:
+        import_module(package)
+    except ImportError as error:
+        gpu = KERNEL_BACKENDS[package].device == "cuda"
+        advice = '; install it with pip install ".[cuda12]" or ".[cuda13]"' if gpu else ""
+        return f"{package} cannot be imported ({error}){advice}"
+    return None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

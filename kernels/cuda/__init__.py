@@ -1,0 +1,1 @@
+"""GPU kernels in CUDA C, launched through CuPy."""

@@ -1,0 +1,1 @@
+"""CPU kernels, and the small toolkit that they are written in."""

@@ -1,0 +1,79 @@
+"""Runs a serial kernel on torch's threads.
+
+Numba's OpenMP layer shares torch's pool, whose workers spin between torch's own operators, so any
+second pool would fight them for the cores. That pool does not survive a fork, ignores
+`torch.set_num_threads`, and under the workqueue layer aborts when two threads enter it. Hence the
+one `prange` in the project is here, and it runs only where it is safe.
+"""
+
+import ctypes
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+
+from fastser.kernels.numba.jit import kernel
+
+_pool_lock = threading.Lock()
+_importing_process = os.getpid()
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+
+
+def thread_count() -> int:
+    """How many threads a kernel may use here."""
+    forked = os.getpid() != _importing_process or (
+        multiprocessing.parent_process() is not None
+        and multiprocessing.get_start_method(allow_none=True) not in ("spawn", "forkserver")
+    )
+    return 1 if forked else min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+
+
+def run_parallel(serial: Callable[..., Any], count: int, *args: Any, grain: int = 1) -> list[Any]:
+    """Call `serial(start, stop, *args)` on an equal share of `range(count)` in each thread.
+
+    A share holds at least `grain` items: waking a thread costs some 20 microseconds. Returns the
+    shares' results in order, so that adding them up is deterministic for a given thread count.
+    """
+    shares = min(count // grain, thread_count()) if count >= 2 * grain else 1
+    if shares == 1:
+        return [serial(0, count, *args)]
+    results: list[Any] = [None] * shares
+    errors: list[BaseException] = []
+
+    def run_share(share: int) -> None:
+        try:
+            results[share] = serial(share * count // shares, (share + 1) * count // shares, *args)
+        except BaseException as error:  # It cannot cross the C frames between here and the caller.
+            errors.append(error)
+
+    _run_tasks(run_share, shares)
+    if errors:
+        raise errors[0]
+    return results
+
+
+def _run_tasks(task: Callable[[int], None], count: int) -> None:
+    if not _pool_lock.acquire(blocking=False):
+        for index in range(count):
+            task(index)
+        return
+    torch_threads = torch.get_num_threads()
+    try:
+        numba.set_num_threads(count)
+        _fan_out(_Task(task), count)
+    finally:
+        if torch.get_num_threads() != torch_threads:  # Starting Numba's pool resets OpenMP's count.
+            torch.set_num_threads(torch_threads)
+        _pool_lock.release()
+
+
+def _call_each(task: Callable[[int], None], count: int) -> None:
+    for index in numba.prange(count):
+        task(index)
+
+
+_fan_out = kernel(_call_each, parallel=True)

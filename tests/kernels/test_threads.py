@@ -1,0 +1,33 @@
+import threading
+
+import pytest
+import torch
+
+from fastser.kernels.numba.threads import run_parallel
+
+
+@pytest.fixture(params=[1, 2])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
+
+
+def test_shares_cover_the_range_in_order_on_torchs_threads(threads):
+    shares = run_parallel(lambda start, stop: (range(start, stop), threading.get_ident()), 11)
+    assert [item for items, _ in shares for item in items] == list(range(11))
+    assert len({thread for _, thread in shares}) == threads == torch.get_num_threads()
+
+
+def test_small_jobs_stay_on_one_thread(threads):
+    assert run_parallel(lambda start, stop: (start, stop), 11, grain=6) == [(0, 11)]
+
+
+def test_an_error_in_any_share_reaches_the_caller(threads):
+    def fail_last(start, stop):
+        if stop == 10:
+            raise IndexError("last share")
+
+    with pytest.raises(IndexError, match="last share"):
+        run_parallel(fail_last, 10)
