@@ -329,3 +329,14 @@ def _absolute(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @lower_builtin(operator.neg, Vector)
 def _negate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.fneg(args[0])
+
+
+def vector_pointer(
+    context: Any, builder: Any, array_type: Any, array: Any, index: list[Any], vector: Vector
+) -> Any:
+    """Code for a pointer to the `vector` at `array[index]`, for intrinsics in other files."""
+    signature = types.void(array_type, types.UniTuple(types.intp, len(index)))
+    args = [array, cgutils.pack_array(builder, index)]
+    width = context.get_constant(types.intp, vector.width)
+    address = _address(context, builder, signature, args, width)
+    return builder.bitcast(address, context.get_value_type(vector).as_pointer())
