@@ -1,0 +1,235 @@
+"""The short-time spectrum of a batch of clips, and ADoGT's setting of it."""
+
+import math
+import sys
+from collections.abc import Sequence
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fastser.errors import InputError
+from fastser.kernels.fft_plan import radices
+from fastser.ops.dispatch import choose_backend, kernels_for
+from fastser.ops.library import kernel_op
+from fastser.ops.waveforms import as_lengths, as_waves, check_lengths, is_readable
+from fastser.reference import spectrogram as reference
+from fastser.reference.spectrogram import Analysis, count_frames
+
+N_FFT = 256
+HOP_LENGTH = 128
+SCALES = {
+    "log": Analysis(HOP_LENGTH, power=1.0, log_gain=1.0, log_offset=1e-6),
+    "magnitude": Analysis(HOP_LENGTH, power=1.0),
+    "power": Analysis(HOP_LENGTH, power=2.0),
+}
+
+_MIN_BANDS = 4
+_MAX_STEP = 2**30  # The kernels take the hop and the padding as 32-bit integers.
+
+
+def _fake_launch(
+    backend: str,
+    waves: list[Tensor],
+    lengths: Tensor | None,
+    window: Tensor,
+    filterbank: Tensor | None,
+    frames: int,
+    columns: int,
+    *analysis: Any,
+) -> Tensor:
+    clips = waves[0].shape[0] if waves[0].ndim == 2 else len(waves)
+    return window.new_empty(clips, frames, columns)
+
+
+@kernel_op(_fake_launch)
+def _spectrogram(
+    backend: str,
+    waves: list[Tensor],
+    lengths: Tensor | None,
+    window: Tensor,
+    filterbank: Tensor | None,
+    frames: int,
+    columns: int,
+    hop_length: int,
+    padding: int,
+    reflect: bool,
+    power: int,
+    logarithm: list[float],
+) -> Tensor:
+    # The kernels read by address, which needs unit strides and no pending negation.
+    waves = [
+        wave if wave.stride(-1) == 1 and not wave.is_neg() else wave.resolve_neg().contiguous()
+        for wave in waves
+    ]
+    return kernels_for("spectrogram", backend).spectrogram(
+        waves,
+        lengths,
+        window.contiguous(),
+        None if filterbank is None else filterbank.contiguous(),
+        frames,
+        columns,
+        (hop_length, padding, int(reflect), power),
+        tuple(logarithm),
+    )
+
+
+def analyse(
+    waves: list[Tensor],
+    window: Tensor,
+    analysis: Analysis,
+    filterbank: Tensor | None = None,
+    lengths: Tensor | None = None,
+    frames: int | None = None,
+) -> Tensor:
+    """The general short-time spectrum, on a fused kernel where there is one for its settings.
+
+    Args:
+        waves: One (clips, samples) batch, or a (samples,) tensor for each clip.
+        window: (n_fft,), in the samples' precision and on their device.
+        filterbank: (n_fft // 2 + 1, bands), applied before any logarithm.
+        lengths: (clips,) int64, the samples in each clip. A list of clips needs it.
+        frames: Frames to return for each clip; by default all that the widest row has.
+
+    Returns:
+        (clips, frames, n_fft // 2 + 1 or bands), zero past each clip's own frames.
+    """
+    n_fft = window.shape[0]
+    bins = n_fft // 2 + 1
+    if not isinstance(analysis.hop_length, Integral) or analysis.hop_length < 1:
+        raise InputError(f"hop_length must be a positive integer, not {analysis.hop_length!r}")
+    if filterbank is not None and (filterbank.ndim != 2 or filterbank.shape[0] != bins):
+        raise InputError(f"the filterbank must be ({bins}, bands), not {tuple(filterbank.shape)}")
+    mirrored = analysis.padding + 1 if analysis.reflect else 0
+    check_lengths(waves, lengths, max(n_fft - 2 * analysis.padding, mirrored))
+    if frames is None:
+        frames = count_frames(max([wave.shape[-1] for wave in waves]), n_fft, analysis)
+
+    device = waves[0].device
+    uncovered = _uncovered(waves, window, filterbank, analysis)
+    backend = choose_backend("spectrogram", device, ("numba", "cupy"), uncovered)
+    if lengths is not None and lengths.device != device:
+        lengths = lengths.to(device, non_blocking=device.type == "cuda")
+    if backend == "reference":
+        batch = waves[0] if waves[0].ndim == 2 else pad_sequence(waves, batch_first=True)
+        return reference.spectrogram(batch, lengths, window, filterbank, frames, analysis)
+
+    hop_length, padding, reflect, power, *logarithm = analysis
+    columns = 2 * bins if power is None else bins if filterbank is None else filterbank.shape[1]
+    framing = int(hop_length), int(padding), bool(reflect), int(power or 0)
+    logarithm = [float(value) for value in logarithm]
+    spec = _spectrogram(
+        backend, waves, lengths, window, filterbank, frames, columns, *framing, logarithm
+    )
+    return torch.view_as_complex(spec.unflatten(2, (bins, 2))) if power is None else spec
+
+
+def spectrogram(
+    waves: Any,
+    lengths: Tensor | Sequence[int] | None = None,
+    scale: str = "log",
+    max_frames: int | None = 700,
+) -> tuple[Any, Any]:
+    """ADoGT's front end: a symmetric Hamming window of 256 samples, a hop of 128, no centring.
+
+    On a GPU the call never waits for the device. So there, as under `torch.compile`, NaN samples
+    give NaN frames instead of an error, and `lengths` that are already on the GPU go unchecked.
+
+    Args:
+        waves: Mono 16 kHz audio, (clips, samples) or a list of (samples,) clips, as tensors, NumPy
+            or CuPy arrays. Integers are scaled as in a PCM file. A clip needs 256 samples.
+        lengths: (clips,) the samples in each row of a padded batch. The padding is never read.
+        scale: "log" for `ln(magnitude + 1e-6)`, "magnitude" or "power".
+        max_frames: Cut or pad each clip to this many frames. None keeps all of them.
+
+    Returns:
+        spec: (clips, max_frames, 129), zero past each clip's frames. It is float32 unless `waves`
+            is a float64 tensor; that, like a waveform that needs gradients, runs in plain PyTorch.
+        frames: (clips,) int64, on the host unless `lengths` is on a GPU.
+        CuPy input gives CuPy results, computed on CuPy's current stream.
+    """
+    if scale not in SCALES:
+        raise InputError(f"scale must be one of {', '.join(SCALES)}, not {scale!r}")
+    if max_frames is not None and (not isinstance(max_frames, Integral) or max_frames < 1):
+        raise InputError(f"max_frames must be a positive integer or None, not {max_frames!r}")
+    first = waves[0] if isinstance(waves, list | tuple) and waves else waves
+    if not isinstance(first, Tensor) and hasattr(first, "__cuda_array_interface__"):
+        return _on_cupy_stream(first.device, waves, lengths, scale, max_frames)
+    return _front_end(waves, lengths, SCALES[scale], max_frames)
+
+
+def _front_end(
+    audio: Any, given_lengths: Any, analysis: Analysis, max_frames: int | None
+) -> tuple[Tensor, Tensor]:
+    waves = as_waves(audio)
+    lengths = as_lengths(given_lengths, waves)
+    make_window = _hamming if torch.compiler.is_compiling() else _cached_hamming
+    window = make_window(waves[0].dtype, waves[0].device)
+    spec = analyse(waves, window, analysis, None, lengths, max_frames and int(max_frames))
+    if is_readable(spec):
+        _check_finite(spec.detach())
+    if lengths is None:
+        count = min(count_frames(waves[0].shape[1], N_FFT, analysis), spec.shape[1])
+        return spec, torch.full(spec.shape[:1], count, device="cpu")
+    return spec, count_frames(lengths, N_FFT, analysis).clamp(0, spec.shape[1])
+
+
+def _on_cupy_stream(
+    device: Any, waves: Any, lengths: Any, scale: str, max_frames: int | None
+) -> tuple[Any, Any]:
+    cupy = sys.modules["cupy"]
+    with device:
+        address = cupy.cuda.get_current_stream().ptr
+        stream = torch.cuda.get_stream_from_external(address, device.id)
+        with torch.cuda.stream(stream):
+            spec, frames = _front_end(waves, lengths, SCALES[scale], max_frames)
+            frames = frames.to(spec.device, non_blocking=True)
+            return cupy.from_dlpack(spec), cupy.from_dlpack(frames)
+
+
+def _uncovered(
+    waves: list[Tensor], window: Tensor, filterbank: Tensor | None, analysis: Analysis
+) -> str | None:
+    """What, if anything, puts this call outside the kernels' range."""
+    tracks_gradients, device = torch.is_grad_enabled(), window.device
+    for tensor in [window, *waves] if filterbank is None else [window, filterbank, *waves]:
+        if tensor.dtype != torch.float32:
+            return f"{tensor.dtype} input"
+        if tensor.device != device:
+            return "inputs on different devices"
+        if tracks_gradients and tensor.requires_grad:
+            return "input that needs gradients"
+    if radices(window.shape[0]) is None:
+        return f"n_fft={window.shape[0]}"
+    if max(analysis.hop_length, analysis.padding) > _MAX_STEP:
+        return "a hop or padding this large"
+    if analysis.power is None:
+        return "scaled complex values" if filterbank is not None or analysis.log_gain else None
+    if analysis.power not in (1, 2):
+        return f"power={analysis.power}"
+    if filterbank is not None and filterbank.shape[1] < _MIN_BANDS:
+        return f"fewer than {_MIN_BANDS} bands"
+    return None
+
+
+def _check_finite(spec: Tensor) -> None:
+    # Every sample of a frame is a term of its first bin, so that bin speaks for them all.
+    first_bins = spec[:, :, 0]
+    if not math.isfinite(first_bins.sum()):
+        clip, frame = first_bins.isfinite().logical_not().nonzero()[0].tolist()
+        raise InputError(
+            f"clip {clip} has a NaN or infinite sample, or one too large to square, "
+            f"between samples {frame * HOP_LENGTH} and {frame * HOP_LENGTH + N_FFT}"
+        )
+
+
+def _hamming(dtype: torch.dtype, device: torch.device) -> Tensor:
+    window = torch.hamming_window(N_FFT, periodic=False, dtype=torch.float64, device="cpu")
+    return window.to(dtype).to(device)
+
+
+# A tensor made in inference mode could not take part in a later backward pass.
+_cached_hamming = cache(torch.inference_mode(False)(_hamming))
