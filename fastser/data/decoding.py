@@ -1,0 +1,145 @@
+"""Run a function over many recordings: in threads, in bounded memory, every failure reported."""
+
+import contextvars
+import itertools
+import logging
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar, cast
+
+import numpy as np
+
+from fastser.data.audio import SAMPLE_RATE, AudioPath, read_audio
+from fastser.errors import InputError
+from fastser.progress import track
+
+Result = TypeVar("Result")
+BatchFunction = Callable[[list[np.ndarray]], Iterable[Result]]
+
+_BATCH_CLIPS = 32
+_BATCH_SAMPLES = 120 * SAMPLE_RATE
+_MOST_THREADS = 8  # Each thread may hold a long recording.
+_SILENCE = 2.0**-15  # One step of 16-bit audio.
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Outcome(Generic[Result]):
+    """What became of one recording: a result, or a problem that names the file."""
+
+    path: str
+    result: Result | None = None
+    problem: str | None = None
+    silent: bool = False
+
+
+def map_audio(
+    function: Callable[[np.ndarray], Result],
+    paths: Iterable[AudioPath],
+    description: str = "Reading audio",
+    n_jobs: int | None = None,
+) -> list[Result]:
+    """Return `function(waveform)` for each path, or raise one error that lists every bad file."""
+    outcomes = list(process_audio(lambda batch: map(function, batch), paths, description, n_jobs))
+    report_problems(outcomes)
+    return [cast(Result, outcome.result) for outcome in outcomes]
+
+
+def process_audio(
+    function: BatchFunction[Result],
+    paths: Iterable[AudioPath],
+    description: str,
+    n_jobs: int | None = None,
+) -> Iterator[Outcome[Result]]:
+    """Yield each path's outcome in order; `function` maps a batch of waveforms to their results."""
+    names = [os.fspath(path) for path in paths]
+    threads = min(_thread_count(n_jobs), len(names))
+    if threads == 0:
+        return
+    size = min(_BATCH_CLIPS, -(-len(names) // threads))
+    chunks = [names[first : first + size] for first in range(0, len(names), size)]
+    done = _map_in_threads(partial(_process_chunk, function), chunks, threads)
+    yield from track(itertools.chain.from_iterable(done), description, total=len(names))
+
+
+def report_problems(outcomes: Sequence[Outcome[Result]]) -> None:
+    """Raise one error for all unusable recordings. Silent ones are usable, but are named too."""
+    problems = [outcome.problem for outcome in outcomes if outcome.problem]
+    silent = [f"{outcome.path}: silent" for outcome in outcomes if outcome.silent]
+    if len(problems) == 1 and not silent:
+        raise InputError(problems[0])
+    if problems:
+        heading = f"{len(problems)} of {len(outcomes)} recordings cannot be used:"
+        raise InputError("\n  ".join([heading, *problems, *silent]))
+    for line in silent:
+        logger.warning(line)
+
+
+def _thread_count(n_jobs: int | None) -> int:
+    if n_jobs is None or n_jobs == -1:
+        import joblib
+
+        return min(int(joblib.cpu_count()), _MOST_THREADS)
+    if n_jobs < 1:
+        raise InputError(f"n_jobs must be positive, or -1 or None for all cores, not {n_jobs}")
+    return n_jobs
+
+
+def _map_in_threads(
+    work: Callable[[list[str]], Result], chunks: list[list[str]], threads: int
+) -> Iterator[Result]:
+    """Like `Executor.map`, but never far ahead of a slow consumer, whose results would pile up."""
+    if threads == 1:
+        yield from map(work, chunks)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for chunk in chunks:
+            # The copy lets a worker see the caller's `use_backend`.
+            pending.append(pool.submit(contextvars.copy_context().run, work, chunk))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _process_chunk(function: BatchFunction[Result], paths: list[str]) -> list[Outcome[Result]]:
+    outcomes = [Outcome[Result](path) for path in paths]
+    batch: list[tuple[Outcome[Result], np.ndarray]] = []
+    for outcome in outcomes:
+        try:
+            waveform = read_audio(outcome.path)
+        except InputError as error:
+            outcome.problem = str(error)
+            continue
+        outcome.silent = bool(waveform.max() - waveform.min() <= 2 * _SILENCE)
+        batch.append((outcome, waveform))
+        if sum(len(waveform) for _, waveform in batch) >= _BATCH_SAMPLES:
+            _process_batch(function, batch)
+            batch = []
+    if batch:
+        _process_batch(function, batch)
+    return outcomes
+
+
+def _process_batch(
+    function: BatchFunction[Result], batch: list[tuple[Outcome[Result], np.ndarray]]
+) -> None:
+    try:
+        results = list(function([waveform for _, waveform in batch]))
+    except InputError as error:
+        if len(batch) == 1:
+            batch[0][0].problem = f"{batch[0][0].path}: {error}"
+            return
+        for clip in batch:  # One by one, to learn which files are at fault.
+            _process_batch(function, [clip])
+        return
+    for (outcome, _), result in zip(batch, results, strict=True):
+        outcome.result = result

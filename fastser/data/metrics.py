@@ -1,0 +1,15 @@
+"""The field's two scores, in percent."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def war(truth: ArrayLike, predicted: ArrayLike) -> float:
+    """Weighted average recall: the share of clips that are right."""
+    return 100 * float(np.mean(np.asarray(truth) == np.asarray(predicted)))
+
+
+def uar(truth: ArrayLike, predicted: ArrayLike) -> float:
+    """Unweighted average recall: the mean recall of the classes that occur in `truth`."""
+    truth, predicted = np.asarray(truth), np.asarray(predicted)
+    return float(np.mean([war(label, predicted[truth == label]) for label in np.unique(truth)]))
