@@ -1,0 +1,72 @@
+"""Feature rows on disk, keyed by the audio file's content and the extractor's fingerprint.
+
+An entry is one file: a row of little-endian float32, then its CRC-32. Entries are renamed into
+place, and one that fails its check counts as absent, so neither locks nor `fsync` are needed.
+"""
+
+import hashlib
+import logging
+import os
+import tempfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from fastser.data.audio import split_segment
+
+_VERSION = 1  # Raise it when the entries' format or the decoding of audio changes.
+
+logger = logging.getLogger(__name__)
+
+
+def cache_folder() -> Path:
+    """Return FASTSER_CACHE, or else fastser's folder in the user's cache."""
+    return Path(os.environ.get("FASTSER_CACHE") or platformdirs.user_cache_dir("fastser"))
+
+
+class FeatureCache:
+    """The entries of one extractor, for the length of one call: files are hashed only once."""
+
+    def __init__(self, fingerprint: str, width: int) -> None:
+        extractor = hashlib.sha256(fingerprint.encode(errors="backslashreplace")).hexdigest()[:32]
+        self._folder = cache_folder() / f"features-v{_VERSION}" / extractor
+        self._width = width
+        self._digests: dict[str, str] = {}
+        self._writable = True
+
+    def load(self, path: str) -> np.ndarray | None:
+        """Return a recording's row, or None if there is no sound entry for it."""
+        try:
+            content = self._entry(path).read_bytes()
+        except (OSError, ValueError):  # Decoding will say what is wrong with the recording.
+            return None
+        if len(content) != 4 * self._width + 4 or _checksum(content[:-4]) != content[-4:]:
+            return None
+        return np.frombuffer(content, "<f4", self._width)
+
+    def store(self, path: str, row: np.ndarray) -> None:
+        """Save a recording's row. A full or read-only disk costs the cache, not the result."""
+        if not self._writable:
+            return
+        content = row.astype("<f4").tobytes()
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as draft:
+                draft.write(content + _checksum(content))
+            Path(draft.name).replace(self._entry(path))
+        except OSError as error:
+            self._writable = False
+            logger.warning("Features are not cached (%s). Set FASTSER_CACHE to a folder", error)
+
+    def _entry(self, path: str) -> Path:
+        file, start, end = split_segment(path)
+        if file not in self._digests:
+            with Path(file).open("rb") as stream:
+                self._digests[file] = hashlib.file_digest(stream, "sha256").hexdigest()
+        return self._folder / f"{self._digests[file]}_{start}_{end}"
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4, "little")

@@ -1,0 +1,58 @@
+"""What `extract` asks of an extractor, and which one stands behind each name."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from fastser.errors import InputError
+
+
+@runtime_checkable
+class Extractor(Protocol):
+    """Turns each clip into one row of numbers.
+
+    `extract` may call one extractor from several threads at once. One that cannot take that, or
+    that spreads its own work over the cores, sets an attribute `parallel = False`.
+    """
+
+    @property
+    def columns(self) -> list[str]:
+        """The name of each value in a row."""
+
+    @property
+    def fingerprint(self) -> str:
+        """The name, settings and version: whatever changes the values must change this text."""
+
+    def __call__(self, waveforms: Sequence[np.ndarray]) -> np.ndarray:
+        """Map mono float32 clips at 16 kHz to (clips, columns) float32, each row on its own.
+
+        Raises `InputError` if a clip cannot be used; `extract` then finds and names the file.
+        """
+
+
+@functools.lru_cache(maxsize=2)  # A pretrained model takes seconds to load, and much memory.
+def get_extractor(name: str, device: str = "cpu") -> Extractor:
+    """Build the extractor that `name` means, importing no other."""
+    if name == "is10":
+        from fastser.features.is10 import IS10
+
+        return IS10()
+    if name.startswith("opensmile:"):
+        from fastser.features.opensmile import OpenSmile
+
+        return OpenSmile(name.removeprefix("opensmile:"))
+    if name == "resnet50":
+        from fastser.features.resnet import ResNet50
+
+        return ResNet50(device=device)
+    if name == "whisper" or "/" in name or Path(name).is_dir():
+        from fastser.features.speech_encoder import SpeechEncoder
+
+        return SpeechEncoder("openai/whisper-small" if name == "whisper" else name, device=device)
+    raise InputError(
+        f"unknown features {name!r}: choose is10, opensmile:<set>, resnet50, whisper, a speech "
+        "encoder's hub name or folder, or a file of your own features"
+    )
