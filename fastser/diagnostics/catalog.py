@@ -8,6 +8,8 @@ from fastser.diagnostics.equivalence import Case
 _MODULES = [
     import_module(f"fastser.diagnostics.ops.{op}")
     for op in [
+        "center_loss",
+        "gated_fusion",
         # one name a line
     ]
 ]

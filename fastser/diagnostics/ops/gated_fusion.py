@@ -1,0 +1,75 @@
+"""Gated fusion's cases and contests."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fastser.diagnostics.contest import FLOOR, OURS, Call, Contest
+from fastser.diagnostics.equivalence import Case
+from fastser.ops.gated_fusion import gated_fusion
+from fastser.reference import gated_fusion as reference
+
+
+def inputs(*shape: int, scale: float = 1.0) -> list[Tensor]:
+    """xc and xa of `shape`, the weight and the bias."""
+    width = shape[-1]
+    branches = [scale * torch.randn(shape) for _ in range(2)]
+    parameters = [torch.randn(width, 2 * width) / (2 * width) ** 0.5, torch.randn(width)]
+    return [tensor.requires_grad_() for tensor in (*branches, *parameters)]
+
+
+def _case(name: str, *shape: int, activation: reference.Activation, scale: float = 1.0) -> Case:
+    draw = partial(inputs, *shape, scale=scale)
+    run = partial(gated_fusion, activation=activation)
+    return Case("gated fusion", name, draw, run, backends=("numba", "triton"))
+
+
+CASES = [
+    _case("ADoGT's width", 3, 7, 256, activation="tanh"),
+    _case("odd sizes", 131, 67, activation="tanh"),
+    _case("ReLU, three leading dimensions", 2, 3, 5, 19, activation="relu"),
+    _case("identity, one value", 1, activation="identity"),
+    _case("no rows", 0, 19, activation="relu"),
+    _case("tiny values", 9, 67, activation="tanh", scale=1e-3),
+    _case("saturated gate", 9, 67, activation="tanh", scale=50),
+]
+
+
+def _entrants(rows: int, width: int, dtype: torch.dtype, device: str) -> dict[str, Call]:
+    leaves = [tensor.detach().to(device, dtype).requires_grad_() for tensor in inputs(rows, width)]
+    upstream = torch.randn(rows, 2 * width, device=device, dtype=dtype)
+
+    def step(fuse: Callable[..., Tensor]) -> Call:
+        return lambda: torch.autograd.grad(fuse(*leaves), leaves, upstream)
+
+    xc, xa, weight, _ = (leaf.detach() for leaf in leaves)
+    both = torch.cat([xc, xa], dim=1)
+    logits, grad_both, grad_weight = map(torch.empty_like, (xc, both, weight))
+
+    def products() -> None:
+        torch.mm(both, weight.T, out=logits)
+        torch.mm(logits, weight, out=grad_both)
+        torch.mm(logits.T, both, out=grad_weight)
+
+    return {
+        OURS: step(gated_fusion),
+        "eager": step(reference.gated_fusion),
+        "torch.compile": step(torch.compile(reference.gated_fusion)),
+        f"{FLOOR} (three products)": products,
+    }
+
+
+def _contest(rows: int, dtype: torch.dtype, device: str, **targets: float) -> Contest:
+    precision = str(dtype).removeprefix("torch.")
+    name = f"Gated fusion, forward and backward, ({rows}, 256), {precision}"
+    return Contest(name, partial(_entrants, rows, 256, dtype), device, **targets)  # type: ignore[arg-type]
+
+
+CONTESTS = [
+    _contest(128 * 87, torch.float32, "cpu", floor_target=1.15),
+    _contest(8 * 43, torch.float32, "cpu"),
+    _contest(128 * 87, torch.bfloat16, "cuda", speedup_target=1.2),
+    _contest(128 * 87, torch.float32, "cuda"),
+]

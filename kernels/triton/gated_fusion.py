@@ -1,0 +1,167 @@
+"""Gated fusion in Triton.
+
+N rows, D columns a branch. xc, xa and the gate's logits are (N, D), the weight is (D, 2D) and the
+fused output (N, 2D), all contiguous. A program owns one tile of the logits and with it the same
+tile of both halves of the output. Arithmetic is float32 whatever the arrays hold.
+
+The fused product pays on tensor cores. Full float32 has none to use, so there cuBLAS computes the
+logits. For widths in the thousands the product is all that matters, and these tiles are too small.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fastser.kernels.triton.tiles import tile_count, tile_indices
+
+# By the bytes of an input value. A pipeline stage then holds 24 KB at most, so that three stages
+# fit the smallest shared memory of Ampere and later cards (99 KB).
+FORWARD_TILES = {
+    2: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 8, "num_stages": 3},
+    4: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 16, "num_warps": 8, "num_stages": 3},
+}
+BACKWARD_TILE = {"ROWS": 16, "COLUMNS": 64, "num_warps": 4}
+
+
+@triton.jit
+def _tanh(x):
+    # The exponential form cancels near zero, where the Taylor series is exact to float32.
+    square = x * x
+    series = -1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835)))
+    return tl.where(square < 1 / 16, x + x * square * series, 1 - 2 / (tl.exp(2 * x) + 1))
+
+
+@triton.jit
+def _activate(x, ACTIVATION: tl.constexpr):
+    if ACTIVATION == "tanh":
+        x = _tanh(x)
+    elif ACTIVATION == "relu":
+        x = tl.where(x < 0, 0.0, x)
+    return x
+
+
+@triton.jit
+def _through_activation(grad, x, ACTIVATION: tl.constexpr):
+    if ACTIVATION == "tanh":
+        y = _tanh(x)
+        grad *= 1 - y * y
+    elif ACTIVATION == "relu":
+        grad = tl.where(x <= 0, 0.0, grad)
+    return grad
+
+
+@triton.jit(do_not_specialize=["count"])
+def forward_kernel(
+    xc_ptr,
+    xa_ptr,
+    weight_ptr,
+    bias_ptr,
+    logits_ptr,
+    fused_ptr,
+    count,
+    WIDTH: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    TENSOR_CORES: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+):
+    rows, columns = tile_indices(WIDTH, ROWS, COLUMNS)
+    inside = (rows < count) & (columns < WIDTH)
+    narrow = rows * WIDTH + columns
+
+    if TENSOR_CORES:
+        logits = tl.zeros((ROWS, COLUMNS), tl.float32)
+        for start in range(0, WIDTH, DEPTH):
+            inner = start + tl.arange(0, DEPTH)
+            x_at = rows * WIDTH + inner[None, :]
+            x_inside = (rows < count) & (inner[None, :] < WIDTH)
+            weight_at = weight_ptr + columns.to(tl.int64) * (2 * WIDTH) + inner[:, None]
+            weight_inside = (columns < WIDTH) & (inner[:, None] < WIDTH)
+            for branch in tl.static_range(2):
+                x = tl.load((xa_ptr if branch else xc_ptr) + x_at, x_inside, other=0.0)
+                weight = tl.load(weight_at + branch * WIDTH, weight_inside, other=0.0)
+                logits = tl.dot(x.to(weight.dtype), weight, logits, input_precision="tf32")
+        logits += tl.load(bias_ptr + columns, columns < WIDTH, other=0.0).to(tl.float32)
+        tl.store(logits_ptr + narrow, logits, inside)
+    else:
+        logits = tl.load(logits_ptr + narrow, inside, other=0.0)
+
+    gate = tl.sigmoid(logits)
+    xc = tl.load(xc_ptr + narrow, inside, other=0.0).to(tl.float32)
+    xa = tl.load(xa_ptr + narrow, inside, other=0.0).to(tl.float32)
+    fused_at = fused_ptr + rows * (2 * WIDTH) + columns
+    tl.store(fused_at, _activate(gate * xc, ACTIVATION), inside)
+    tl.store(fused_at + WIDTH, _activate((1 - gate) * xa, ACTIVATION), inside)
+
+
+@triton.jit(do_not_specialize=["count"])
+def backward_kernel(
+    grad_fused_ptr,
+    xc_ptr,
+    xa_ptr,
+    logits_ptr,
+    grad_xc_ptr,
+    grad_xa_ptr,
+    grad_logits_ptr,
+    count,
+    WIDTH: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    rows, columns = tile_indices(WIDTH, ROWS, COLUMNS)
+    inside = (rows < count) & (columns < WIDTH)
+    narrow = rows * WIDTH + columns
+    grad_at = grad_fused_ptr + rows * (2 * WIDTH) + columns
+
+    gate = tl.sigmoid(tl.load(logits_ptr + narrow, inside, other=0.0).to(tl.float32))
+    xc = tl.load(xc_ptr + narrow, inside, other=0.0).to(tl.float32)
+    xa = tl.load(xa_ptr + narrow, inside, other=0.0).to(tl.float32)
+    grad_c = tl.load(grad_at, inside, other=0.0).to(tl.float32)
+    grad_a = tl.load(grad_at + WIDTH, inside, other=0.0).to(tl.float32)
+
+    grad_c = _through_activation(grad_c, gate * xc, ACTIVATION)
+    grad_a = _through_activation(grad_a, (1 - gate) * xa, ACTIVATION)
+    tl.store(grad_xc_ptr + narrow, grad_c * gate, inside)
+    tl.store(grad_xa_ptr + narrow, grad_a * (1 - gate), inside)
+    tl.store(grad_logits_ptr + narrow, (grad_c * xc - grad_a * xa) * gate * (1 - gate), inside)
+
+
+def _grid(count: int, width: int, tile: dict[str, int]) -> tuple[int]:
+    return (tile_count(count, width, tile["ROWS"], tile["COLUMNS"]),)
+
+
+def forward(
+    xc: Tensor, xa: Tensor, weight: Tensor, bias: Tensor, activation: str
+) -> tuple[Tensor, Tensor]:
+    """Return the fused rows, in the inputs' type, and the gate's logits, in the weight's."""
+    count, width = xc.shape
+    tensor_cores = (
+        weight.dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32"
+    )
+    if tensor_cores:
+        logits = weight.new_empty(count, width)
+    else:
+        logits = torch.addmm(bias, xc, weight[:, :width].T).addmm_(xa, weight[:, width:].T)
+    fused = xc.new_empty(count, 2 * width)
+    tile = FORWARD_TILES[xc.element_size()]
+    with torch.cuda.device_of(xc):
+        forward_kernel[_grid(count, width, tile)](
+            xc, xa, weight, bias, logits, fused, count, width, activation, tensor_cores, **tile
+        )
+    return fused, logits
+
+
+def backward(
+    grad_fused: Tensor, xc: Tensor, xa: Tensor, logits: Tensor, activation: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the gradients of xc and xa with the gate held still, and that of the logits."""
+    count, width = xc.shape
+    grads = torch.empty_like(xc), torch.empty_like(xa), torch.empty_like(logits)
+    with torch.cuda.device_of(xc):
+        backward_kernel[_grid(count, width, BACKWARD_TILE)](
+            grad_fused, xc, xa, logits, *grads, count, width, activation, **BACKWARD_TILE
+        )
+    return grads

@@ -1,0 +1,21 @@
+"""Cuts a row-major matrix into tiles, one for each program of a one-dimensional grid."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def tile_indices(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """This program's int64 rows (ROWS, 1) and its columns (1, COLUMNS), which may overhang.
+
+    Neighbouring programs share their rows, so that those come from the L2 cache.
+    """
+    across: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
+    rows = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    columns = (tl.program_id(0) % across) * COLUMNS + tl.arange(0, COLUMNS)
+    return rows[:, None], columns[None, :]
+
+
+def tile_count(height: int, width: int, rows: int, columns: int) -> int:
+    """How many tiles of `rows` x `columns` cover the matrix."""
+    return -(-height // rows) * -(-width // columns)
