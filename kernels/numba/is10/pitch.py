@@ -1,0 +1,155 @@
+"""Pitch and voicing by subharmonic summation (Hermes, 1988), from 60 ms frames.
+
+On a logarithmic frequency axis each harmonic lies a fixed distance above its fundamental, so
+shifted copies of the spectrum add up to a peak at the pitch.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from fastser.kernels.numba.elementary import maximum, sqrt
+from fastser.kernels.numba.fft import Plan, lane_rows, load_frames, make_plan, read_power, transform
+from fastser.kernels.numba.is10 import framing
+from fastser.kernels.numba.is10.banded import Banded, multiply_banded, pack_banded
+from fastser.kernels.numba.jit import inline, kernel
+from fastser.kernels.numba.simd import LANES, load, splat, store, where
+
+LOWEST_PITCH, HIGHEST_PITCH = 52, 620
+
+_N_FFT = 1024
+_POINTS = _N_FFT // 2 + 1  # Of the linear axis and of the logarithmic one.
+_AXIS_START = 25
+_OCTAVES = math.log2(framing.SAMPLE_RATE / 2 / _AXIS_START)
+_HARMONICS = 15
+_SHIFTS = tuple(int(_POINTS / _OCTAVES * math.log2(n + 1)) for n in range(_HARMONICS))
+_COMPRESSION = 0.85
+_CANDIDATES = 3
+_VOICING_THRESHOLD = 0.75
+_ENVELOPE_STEP = 0.25
+
+_WINDOW = np.exp(-8 * np.linspace(-1, 1, framing.PITCH_FRAME) ** 2).astype(np.float32)
+
+
+def pitch_contours(samples: np.ndarray) -> np.ndarray:
+    """(3, frames): the pitch's envelope, the voicing, and the pitch in Hz, zero where unvoiced."""
+    contours = np.zeros((3, framing.count_frames(len(samples))), np.float32)
+    envelope, voicing, pitch = contours
+    scratch = lane_rows(_N_FFT), lane_rows(_POINTS), lane_rows(_CANDIDATES + 1)
+    _find_pitch(samples, _WINDOW, make_plan(_N_FFT), _to_octaves(), *scratch, voicing, pitch)
+    _track(pitch, envelope)
+    return contours
+
+
+@cache
+def _to_octaves() -> Banded:
+    """A natural cubic spline from the bins to the logarithmic axis, as a matrix."""
+    knots = np.log2(np.arange(_POINTS).clip(0.5) * framing.SAMPLE_RATE / _N_FFT / _AXIS_START)
+    spline = CubicSpline(knots, np.eye(_POINTS), bc_type="natural")
+    return pack_banded(spline(np.linspace(0, _OCTAVES, _POINTS)), negligible=1e-4)
+
+
+@kernel
+def _find_pitch(
+    samples: np.ndarray,
+    window: np.ndarray,
+    plan: Plan,
+    to_octaves: Banded,
+    work: np.ndarray,
+    spectrum: np.ndarray,
+    peaks: np.ndarray,
+    voicing: np.ndarray,
+    pitch: np.ndarray,
+) -> None:
+    for first in range(0, pitch.shape[0], LANES):
+        count = min(LANES, pitch.shape[0] - first)
+        load_frames(work, samples, first * framing.HOP, framing.HOP, count, window)
+        for n in range(window.shape[0], _N_FFT):
+            store(work, (n, 0), splat(work, 0))
+        transform(work, plan)
+        read_power(work, plan, spectrum)
+        for k in range(_POINTS):
+            store(spectrum, (k, 0), sqrt(load(spectrum, (k, 0))))
+        multiply_banded(to_octaves, spectrum, work)
+        _sum_subharmonics(work)
+        _find_peaks(work, peaks)
+        for lane in range(count):
+            strength, frequency = _best_candidate(work, peaks, lane)
+            voicing[first + lane] = strength
+            pitch[first + lane] = frequency if strength > _VOICING_THRESHOLD else 0
+
+
+@inline
+def _sum_subharmonics(work: np.ndarray) -> None:
+    """In place, on the first `_POINTS` rows."""
+    for point in range(_POINTS):
+        store(work, (point, 0), maximum(load(work, (point, 0)), 0.0))
+    for point in range(_POINTS, _POINTS + _SHIFTS[-1]):
+        store(work, (point, 0), splat(work, 0))
+    for point in range(_POINTS):
+        score, weight = splat(work, 0), 1.0
+        for shift in _SHIFTS:
+            score += load(work, (point + shift, 0)) * weight
+            weight *= _COMPRESSION
+        store(work, (point, 0), score)
+
+
+@inline
+def _find_peaks(scores: np.ndarray, peaks: np.ndarray) -> None:
+    """Going up in frequency, the points of the last three peaks that topped all before them.
+
+    They go into `peaks`, highest first and zero for none, followed by the mean score.
+    """
+    best = second = third = height = point = splat(scores, 0)
+    below, here = load(scores, (0, 0)), load(scores, (1, 0))
+    total = below + here
+    for next_point in range(2, _POINTS):
+        above = load(scores, (next_point, 0))
+        point += 1
+        peak = where((here > below) & (here > above), here, 0.0)
+        record = peak > height
+        third = where(record, second, third)
+        second = where(record, best, second)
+        best = where(record, point, best)
+        height = maximum(height, peak)
+        total += above
+        below, here = here, above
+    store(peaks, (0, 0), best)
+    store(peaks, (1, 0), second)
+    store(peaks, (2, 0), third)
+    store(peaks, (_CANDIDATES, 0), total / _POINTS)
+
+
+@inline
+def _best_candidate(scores: np.ndarray, peaks: np.ndarray, lane: int) -> tuple[float, float]:
+    """Voicing and frequency of the highest peak in the range of pitch, refined by a parabola."""
+    for rank in range(_CANDIDATES):
+        point = int(peaks[rank, lane])
+        if point == 0:
+            break
+        here = scores[point, lane]
+        rise, fall = here - scores[point - 1, lane], here - scores[point + 1, lane]
+        offset = 0.5 * (rise - fall) / (rise + fall)
+        frequency = _AXIS_START * 2.0 ** ((point + offset) * (_OCTAVES / (_POINTS - 1)))
+        if LOWEST_PITCH <= frequency <= HIGHEST_PITCH:
+            height = here + 0.25 * (rise - fall) * offset
+            return max(0.0, 1 - peaks[_CANDIDATES, lane] / height), frequency
+    return 0.0, 0.0
+
+
+@kernel
+def _track(pitch: np.ndarray, envelope: np.ndarray) -> None:
+    """Mend lone voiced frames and lone octave jumps in place, and follow the pitch across gaps."""
+    before = level = 0.0
+    for frame in range(pitch.shape[0]):
+        after = pitch[frame + 1] if frame + 1 < pitch.shape[0] else pitch[frame]
+        if before == 0 and after == 0:
+            pitch[frame] = 0
+        elif abs(after - before) < 0.1 * before and pitch[frame] > 1.8 * before:
+            pitch[frame] = after
+        before = pitch[frame]
+        if before > 0:
+            level = level + _ENVELOPE_STEP * (before - level) if level > 0 else before
+        envelope[frame] = level
