@@ -1,0 +1,10 @@
+"""Domain adaptation as scikit-learn transformers.
+
+As in SKADA, `sample_domain` gives each row's domain: a number from 0 up names a source, a negative
+one the target. Rows without a domain are target rows.
+"""
+
+from fastser.adapt.mutcl import MUTCL
+from fastser.adapt.scaler import DomainScaler
+
+__all__ = ["MUTCL", "DomainScaler"]
