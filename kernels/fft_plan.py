@@ -27,17 +27,17 @@ def radices(n_fft: int) -> tuple[int, ...] | None:
     return tuple(plan) if rest == 1 else None
 
 
-def twiddles(plan: tuple[int, ...]) -> NDArray[np.float32]:
-    """All constants of a plan for `points` complex points, as (points * 3 / 2 + 1, 2) pairs.
+def twiddles(plan: tuple[int, ...]) -> list[NDArray[np.complex128]]:
+    """The plan's constants. Laid end to end, a pass's start at `span` and the last at n_fft / 2.
 
-    A pass that joins `radix` transforms of `span` points multiplies point k of transform r by
-    row `r * span + k`. Row `points + k` is exp(-2 pi i k / n_fft) / 2i, which separates bin k.
+    A pass that joins `radix` transforms of `span` points has a (radix - 1, span) matrix, whose
+    entry (r - 1, k) multiplies point k of transform r. Last come the n_fft / 4 + 1 values
+    exp(-2 pi i k / n_fft) / 2i that separate the bins.
     """
     parts = [np.ones(1, complex)]
     span = 1
     for radix in plan:
-        steps = np.outer(np.arange(1, radix), np.arange(span)).ravel()
+        steps = np.outer(np.arange(1, radix), np.arange(span))
         span *= radix
         parts.append(np.exp(-2j * np.pi * steps / span))
-    parts.append(np.exp(-1j * np.pi * np.arange(span // 2 + 1) / span) / 2j)
-    return np.concatenate(parts).astype(np.complex64).view(np.float32).reshape(-1, 2)
+    return [*parts, np.exp(-1j * np.pi * np.arange(span // 2 + 1) / span) / 2j]

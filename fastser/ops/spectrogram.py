@@ -1,12 +1,12 @@
 """The short-time spectrum of a batch of clips, and ADoGT's setting of it."""
 
-import math
 import sys
 from collections.abc import Sequence
 from functools import cache
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -111,9 +111,8 @@ def analyse(
     device = waves[0].device
     uncovered = _uncovered(waves, window, filterbank, analysis)
     backend = choose_backend("spectrogram", device, ("numba", "cupy"), uncovered)
-    if lengths is not None and lengths.device != device:
-        lengths = lengths.to(device, non_blocking=device.type == "cuda")
     if backend == "reference":
+        lengths = None if lengths is None else lengths.to(device, non_blocking=lengths.is_cpu)
         batch = waves[0] if waves[0].ndim == 2 else pad_sequence(waves, batch_first=True)
         return reference.spectrogram(batch, lengths, window, filterbank, frames, analysis)
 
@@ -170,7 +169,7 @@ def _front_end(
     window = make_window(waves[0].dtype, waves[0].device)
     spec = analyse(waves, window, analysis, None, lengths, max_frames and int(max_frames))
     if is_readable(spec):
-        _check_finite(spec.detach())
+        _check_finite(spec)
     if lengths is None:
         count = min(count_frames(waves[0].shape[1], N_FFT, analysis), spec.shape[1])
         return spec, torch.full(spec.shape[:1], count, device="cpu")
@@ -217,9 +216,10 @@ def _uncovered(
 
 def _check_finite(spec: Tensor) -> None:
     # Every sample of a frame is a term of its first bin, so that bin speaks for them all.
-    first_bins = spec[:, :, 0]
-    if not math.isfinite(first_bins.sum()):
-        clip, frame = first_bins.isfinite().logical_not().nonzero()[0].tolist()
+    first_bins = spec.numpy(force=True)[:, :, 0]
+    finite = np.isfinite(first_bins)
+    if not finite.all():
+        clip, frame = np.argwhere(~finite)[0]
         raise InputError(
             f"clip {clip} has a NaN or infinite sample, or one too large to square, "
             f"between samples {frame * HOP_LENGTH} and {frame * HOP_LENGTH + N_FFT}"

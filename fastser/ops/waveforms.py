@@ -58,7 +58,7 @@ def as_lengths(lengths: Tensor | Sequence[int] | None, waves: list[Tensor]) -> T
             f"lengths must be {clips} whole numbers of samples, one for each clip, "
             f"not {lengths.dtype} of shape {tuple(lengths.shape)}"
         )
-    return lengths.long()
+    return lengths.long().cpu() if waves[0].is_cpu else lengths.long()
 
 
 def check_lengths(waves: list[Tensor], lengths: Tensor | None, minimum: int) -> None:
@@ -103,7 +103,7 @@ def _as_tensor(values: Any, name: str) -> Tensor:
     if isinstance(values, Tensor):
         return values
     if hasattr(values, "__cuda_array_interface__"):
-        return torch.from_dlpack(values)
+        return torch.from_dlpack(values.copy() if min(values.strides, default=0) < 0 else values)
     try:
         array = np.asarray(values)
         return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CAW"))

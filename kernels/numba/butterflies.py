@@ -6,6 +6,7 @@ Numba would need to type the same code unrolled by hand.
 
 import cmath
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,9 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
 
-from fastser.kernels.numba.simd import LANES, Vector, broadcast, vector_pointer
+from fastser.kernels.numba.lanes import row_pointer, spread_element
+from fastser.kernels.numba.simd import LANES
 
-_LANE_VECTOR = Vector(types.float32, LANES)
 _FUSE = ("contract",)
 
 
@@ -47,23 +48,22 @@ class _Complex:
         )
 
 
-def _dft(values: list[_Complex]) -> list[_Complex]:
-    size = len(values)
+def _dft(read: Callable[[int], _Complex], points: range) -> Iterator[tuple[int, _Complex]]:
+    """Yield (k, bin k). Reading late and yielding early keeps most values out of the stack."""
+    size = len(points)
     if size % 2:
-        return _odd_dft(values)
-    low, high = [], []
-    for k, (even, odd) in enumerate(zip(_dft(values[::2]), _dft(values[1::2]), strict=True)):
+        yield from enumerate(_odd_dft([read(point) for point in points]))
+        return
+    evens = dict(_dft(read, points[::2]))
+    for k, odd in _dft(read, points[1::2]):
         if 4 * k == size:
-            low.append(even - odd.times_i())
-            high.append(even + odd.times_i())
-            continue
-        if k:
+            odd = odd.times_i() * -1.0
+        elif k:
             # With the cosine factored out, each product fuses with a sum.
             root = cmath.exp(-2j * math.pi * k / size)
             odd = (odd + odd.times_i() * (root.imag / root.real)) * root.real
-        low.append(even + odd)
-        high.append(even - odd)
-    return low + high
+        yield k, evens[k] + odd
+        yield k + size // 2, evens[k] - odd
 
 
 def _odd_dft(values: list[_Complex]) -> list[_Complex]:
@@ -82,40 +82,38 @@ def _odd_dft(values: list[_Complex]) -> list[_Complex]:
 
 
 def butterfly(radix: int, twiddled: bool = True) -> Any:
-    """An intrinsic `(work, first, span, twiddles, k)` for one decimation-in-frequency step.
+    """An intrinsic `(work, first, span, twiddles, start)` for one decimation-in-frequency step.
 
-    It transforms points `first + r * span` in place and multiplies result r by row `r * span + k`
-    of `twiddles`. Point p is rows 2p and 2p + 1 of `work`.
+    It transforms points `first + r * span` in place, where point p is rows 2p and 2p + 1 of
+    `work`. Results 1 and up are multiplied by the complex numbers from `twiddles[2 * start]` on.
     """
 
     @intrinsic
-    def step(_: Any, work: Any, first: Any, span: Any, twiddles: Any, k: Any) -> Any:
+    def step(_: Any, work: Any, first: Any, span: Any, twiddles: Any, start: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            rows, first, span, table, k = args
+            rows, first, span, table, start = args
             constant = first.type
 
-            def row(r: int, part: int) -> Any:
-                point = builder.add(first, builder.mul(span, constant(r)))
-                index = [builder.add(builder.add(point, point), constant(part)), constant(0)]
-                return vector_pointer(context, builder, work, rows, index, _LANE_VECTOR)
+            def parts(base: Any, offset: Any) -> list[Any]:
+                real = builder.mul(builder.add(base, offset), constant(2))
+                return [real, builder.add(real, constant(1))]
 
-            def twiddle(r: int, part: int) -> Any:
-                index = [builder.add(k, builder.mul(span, constant(r))), constant(part)]
-                single = Vector(types.float32, 1)
-                pointer = vector_pointer(context, builder, twiddles, table, index, single)
-                value = builder.extract_element(builder.load(pointer, align=1), constant(0))
-                return broadcast(context, builder, value, types.float32, _LANE_VECTOR)
+            def pointers(r: int) -> list[Any]:
+                indices = parts(first, builder.mul(span, constant(r)))
+                return [row_pointer(context, builder, work, rows, index) for index in indices]
 
-            pointers = [(row(r, 0), row(r, 1)) for r in range(radix)]
-            values = [
-                _Complex(builder, builder.load(re, align=1), builder.load(im, align=1))
-                for re, im in pointers
-            ]
-            for r, (value, (re, im)) in enumerate(zip(_dft(values), pointers, strict=True)):
+            def read(r: int) -> _Complex:
+                return _Complex(builder, *(builder.load(p, align=1) for p in pointers(r)))
+
+            for r, value in _dft(read, range(radix)):
                 if twiddled and r:
-                    value = value * twiddle(r, 0) + value.times_i() * twiddle(r, 1)
-                builder.store(value.re, re, align=1)
-                builder.store(value.im, im, align=1)
+                    cosine, sine = (
+                        spread_element(context, builder, twiddles, table, index)
+                        for index in parts(start, constant(r - 1))
+                    )
+                    value = value * cosine + value.times_i() * sine
+                for part, pointer in zip((value.re, value.im), pointers(r), strict=True):
+                    builder.store(part, pointer, align=1)
 
         return types.void(work, types.intp, types.intp, twiddles, types.intp), generate
 

@@ -6,7 +6,7 @@
 `work` should stay in the second-level cache, so the design stops at a few thousand points.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,11 @@ from numpy.typing import NDArray
 from fastser.kernels.fft_plan import radices, twiddles
 from fastser.kernels.numba.butterflies import butterfly
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.simd import LANES, load, store
+from fastser.kernels.numba.lanes import Floats, lane_rows, load_row, prefetch, spread, store_row
+from fastser.kernels.numba.simd import LANES
 from fastser.kernels.numba.transpose import STRIP, load_strip
 
-Floats = NDArray[np.float32]
 Plan = tuple[NDArray[np.int64], Floats, NDArray[np.int64]]
-
-_CACHE_LINE_FLOATS = 16
 
 _radix3, _radix4, _radix5, _radix8 = (butterfly(radix) for radix in (3, 4, 5, 8))
 _last_radix8, _last_radix16 = (butterfly(radix, twiddled=False) for radix in (8, 16))
@@ -29,19 +27,13 @@ _last_radix8, _last_radix16 = (butterfly(radix, twiddled=False) for radix in (8,
 
 @cache
 def make_plan(n_fft: int) -> Plan:
-    """The radices in running order, the twiddles, and the row of `work` where each point ends up."""
+    """The radices in running order, the twiddles, and each point's final row in `work`."""
     plan = radices(n_fft)
     if plan is None:
         raise ValueError(f"no FFT of {n_fft} points")
     rows = 2 * np.arange(n_fft // 2).reshape(plan[::-1]).T.ravel()
-    return np.array(plan[::-1]), twiddles(plan), np.append(rows, 0)
-
-
-def lane_rows(count: int) -> Floats:
-    """Uninitialised (count, LANES) floats that start on a cache line."""
-    spare = np.empty(count * LANES + _CACHE_LINE_FLOATS, np.float32)
-    skip = -(spare.ctypes.data // spare.itemsize) % _CACHE_LINE_FLOATS
-    return spare[skip : skip + count * LANES].reshape(count, LANES)
+    table = np.concatenate([part.T for part in twiddles(plan)], axis=None, dtype=np.complex64)
+    return np.array(plan[::-1]), table.view(np.float32), np.append(rows, 0)
 
 
 @inline
@@ -52,15 +44,20 @@ def load_frames(
 
     The window's length is a multiple of four. Lanes from `count` on repeat the last frame.
     """
-    for n in range(0, window.shape[0], STRIP):
+    size = window.shape[0]
+    # The prefetcher cannot follow the lanes' interleaved reads, so the next block is named for it.
+    ahead, pace = start + (LANES - 1) * hop + size, STRIP * LANES * hop // size
+    for strip in range(size // STRIP):
+        n = strip * STRIP
+        prefetch(samples, ahead + strip * pace)
         a, b, c, d = load_strip(samples, start + n, hop, count)
-        store(work, (n, 0), a * window[n])
-        store(work, (n + 1, 0), b * window[n + 1])
-        store(work, (n + 2, 0), c * window[n + 2])
-        store(work, (n + 3, 0), d * window[n + 3])
+        store_row(work, n, a * spread(window, n))
+        store_row(work, n + 1, b * spread(window, n + 1))
+        store_row(work, n + 2, c * spread(window, n + 2))
+        store_row(work, n + 3, d * spread(window, n + 3))
 
 
-@kernel
+@partial(kernel, _nrt=False)
 def transform(work: Floats, plan: Plan) -> None:
     """Transform the frames in place; `read_bins` then gives the result."""
     passes, table, _ = plan
@@ -71,16 +68,16 @@ def transform(work: Floats, plan: Plan) -> None:
         for first in range(0, points, size):
             if radix == 8:
                 for k in range(span):
-                    _radix8(work, first + k, span, table, k)
+                    _radix8(work, first + k, span, table, span + 7 * k)
             elif radix == 5:
                 for k in range(span):
-                    _radix5(work, first + k, span, table, k)
+                    _radix5(work, first + k, span, table, span + 4 * k)
             elif radix == 4:
                 for k in range(span):
-                    _radix4(work, first + k, span, table, k)
+                    _radix4(work, first + k, span, table, span + 3 * k)
             else:
                 for k in range(span):
-                    _radix3(work, first + k, span, table, k)
+                    _radix3(work, first + k, span, table, span + 2 * k)
     if span == 8:
         for first in range(0, points, 8):
             _last_radix8(work, first, 1, table, 0)
@@ -95,9 +92,9 @@ def read_bins(work: Floats, plan: Plan, k: int) -> tuple[Any, Any, Any, Any]:
     _, table, rows = plan
     points = work.shape[0] // 2
     low, high = rows[np.uint64(k)], rows[np.uint64(points - k)]
-    low_re, low_im = load(work, (low, 0)), load(work, (low + 1, 0))
-    high_re, high_im = load(work, (high, 0)), load(work, (high + 1, 0))
-    turn_re, turn_im = table[np.uint64(points + k), 0], table[np.uint64(points + k), 1]
+    low_re, low_im = load_row(work, low), load_row(work, low + 1)
+    high_re, high_im = load_row(work, high), load_row(work, high + 1)
+    turn_re, turn_im = spread(table, 2 * (points + k)), spread(table, 2 * (points + k) + 1)
     even_re, even_im = (low_re + high_re) * 0.5, (low_im - high_im) * 0.5
     gap_re, gap_im = low_re - high_re, low_im + high_im
     odd_re, odd_im = gap_re * turn_re - gap_im * turn_im, gap_re * turn_im + gap_im * turn_re
@@ -110,5 +107,5 @@ def read_power(work: Floats, plan: Plan, spectrum: Floats) -> None:
     points = work.shape[0] // 2
     for k in range(points // 2 + 1):
         low_re, low_im, high_re, high_im = read_bins(work, plan, k)
-        store(spectrum, (k, 0), low_re * low_re + low_im * low_im)
-        store(spectrum, (points - k, 0), high_re * high_re + high_im * high_im)
+        store_row(spectrum, k, low_re * low_re + low_im * low_im)
+        store_row(spectrum, points - k, high_re * high_re + high_im * high_im)

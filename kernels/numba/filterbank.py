@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.simd import load, splat, store
+from fastser.kernels.numba.lanes import Floats, load_row, spread, store_row
+from fastser.kernels.numba.simd import splat
 
-Floats = NDArray[np.float32]
 Bands = tuple[NDArray[np.int32], Floats]
 
 
@@ -38,10 +38,10 @@ def _pack(filterbank: Floats, extents: NDArray[np.int32], weights: Floats) -> No
 def apply_bands(spectrum: Floats, bands: Bands, out: Floats) -> None:
     """From (bins, LANES) to (bands, LANES)."""
     extents, weights = bands
-    packed = np.uint64(0)
+    packed = 0
     for band in range(extents.shape[1]):
         level = splat(spectrum, 0)
         for row in range(extents[0, band], extents[1, band]):
-            level += load(spectrum, (row, 0)) * weights[packed]
-            packed += np.uint64(1)
-        store(out, (band, 0), level)
+            level += load_row(spectrum, row) * spread(weights, packed)
+            packed += 1
+        store_row(out, band, level)

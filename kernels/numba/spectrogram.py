@@ -1,80 +1,110 @@
 """The spectrogram in one pass: each block of `LANES` frames goes from samples to output in cache.
 
+    clips       (clips, 4)         address, samples, frames and cost of each clip
     work        (n_fft, LANES)     the block's frames, then their transform
     levels      (columns, LANES)   bins, bands, or interleaved real and imaginary parts
-    out         (clips, frames, columns)
+    out         (clips, frames, columns), flattened
 
 Clips are passed by address, so that neither a list nor a strided batch is copied.
 """
 
+from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba.core import types
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fastser.kernels.numba.elementary import log, maximum, sqrt
-from fastser.kernels.numba.fft import (
-    Floats,
-    Plan,
-    lane_rows,
-    load_frames,
-    make_plan,
-    read_bins,
-    read_power,
-    transform,
-)
+from fastser.kernels.numba.fft import Plan, load_frames, make_plan, read_bins, transform
 from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.simd import LANES, load, store
+from fastser.kernels.numba.lanes import Floats, lane_rows, load_row, prefetch, store_row
+from fastser.kernels.numba.simd import LANES, load, load_wide, store
 from fastser.kernels.numba.threads import run_parallel
 from fastser.kernels.numba.transpose import STRIP, store_strip
 
-_SAMPLES_PER_THREAD = 2**16
+_ADDRESS, _SAMPLES, _FRAMES, _COST = range(4)
+_ZERO_FRAMES_PER_FRAME = 4  # How many frames can be zeroed in the time that one is computed.
+_SAMPLES_PER_THREAD = 2**17
+_FOUR_ROWS = 4 * LANES
 _NO_BANDS = (np.empty((2, 0), np.int32), np.empty(0, np.float32))
 
 
 @intrinsic
-def _float_pointer(_: Any, address: Any) -> Any:
-    pointer = types.CPointer(types.float32)
-    return pointer(address), lambda context, builder, signature, args: builder.inttoptr(
-        args[0], context.get_value_type(pointer)
-    )
+def _floats_at(_: Any, address: Any, length: Any) -> Any:
+    """`numba.carray`, which a kernel without reference counts cannot call."""
+    floats = types.float32[::1]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(floats)(context, builder)
+        data, size = builder.inttoptr(args[0], array.data.type), args[1].type(4)
+        populate_array(array, data, [args[1]], [size], size, meminfo=None)
+        return array._getvalue()
+
+    return floats(address, length), generate
 
 
 @inline
 def _copy_padded(
-    frame: Floats, offset: int, size: int, samples: Floats, start: int, reflect: bool
+    target: Floats, offset: int, size: int, samples: Floats, start: int, reflect: int
 ) -> None:
-    """Copy `size` samples from `start` on, which may lie outside the clip, to `frame[offset:]`."""
+    """Fill `size` places of `target` from `samples[start]` on, which may begin or end outside the clip."""
     length = samples.shape[0]
     n = 0
     while n < size:
         index = start + n
         if 0 <= index <= length - LANES and n + LANES <= size:
-            store(frame, offset + n, load(samples, index))
+            store(target, offset + n, load(samples, index))
             n += LANES
         else:
             if reflect:
                 index = -index if index < 0 else min(index, 2 * (length - 1) - index)
-            frame[offset + n] = samples[index] if 0 <= index < length else np.float32(0)
+            target[offset + n] = samples[index] if 0 <= index < length else np.float32(0)
             n += 1
+
+
+@inline
+def _read_levels(work: Floats, plan: Plan, power: int, levels: Floats) -> None:
+    points = work.shape[0] // 2
+    for k in range(points // 2 + 1):
+        low_re, low_im, high_re, high_im = read_bins(work, plan, k)
+        if power == 0:
+            store_row(levels, 2 * k, low_re)
+            store_row(levels, 2 * k + 1, low_im)
+            store_row(levels, 2 * (points - k), high_re)
+            store_row(levels, 2 * (points - k) + 1, high_im)
+        else:
+            low, high = low_re * low_re + low_im * low_im, high_re * high_re + high_im * high_im
+            store_row(levels, k, sqrt(low) if power == 1 else low)
+            store_row(levels, points - k, sqrt(high) if power == 1 else high)
+
+
+@inline
+def _take_logarithm(levels: Floats, columns: int, logarithm: tuple[float, float, float]) -> None:
+    """Four rows at a time, to hide the polynomial's latency; `levels` has rows to spare."""
+    gain, offset, floor = logarithm
+    flat = _floats_at(levels.ctypes.data, levels.size)
+    for index in range(0, columns * LANES, _FOUR_ROWS):
+        store(flat, index, log(maximum(load_wide(flat, index, _FOUR_ROWS) + offset, floor)) * gain)
 
 
 @inline
 def _write_block(out: Floats, start: int, columns: int, count: int, levels: Floats) -> None:
     for strip in range((columns + STRIP - 1) // STRIP):
         k = min(strip * STRIP, columns - STRIP)
-        a, b = load(levels, (k, 0)), load(levels, (k + 1, 0))
-        c, d = load(levels, (k + 2, 0)), load(levels, (k + 3, 0))
+        prefetch(out, start + LANES * (columns + k))
+        prefetch(out, start + LANES * (columns + k + STRIP // 2))
+        a, b = load_row(levels, k), load_row(levels, k + 1)
+        c, d = load_row(levels, k + 2), load_row(levels, k + 3)
         store_strip(out, start + k, columns, count, (a, b, c, d))
 
 
-@kernel
+@partial(kernel, _nrt=False)
 def _analyse_share(
     start: int,
     stop: int,
@@ -84,23 +114,19 @@ def _analyse_share(
     bands: Bands,
     framing: tuple[int, int, int, int],
     logarithm: tuple[float, float, float],
-    shape: tuple[int, int],
+    out_frames: int,
+    columns: int,
     out: Floats,
-    work: Floats,
-    spectrum: Floats,
-    banded: Floats,
-    edge: Floats,
+    scratch: tuple[Floats, Floats, Floats, Floats],
 ) -> None:
-    """Do the blocks whose place in the running total of costs lies between `start` and `stop`."""
+    """Do the work whose place in the running total of costs lies between `start` and `stop`."""
     hop, padding, reflect, power = framing
-    gain, offset, floor = logarithm
-    out_frames, columns = shape
+    work, spectrum, banded, edge = scratch
     n_fft = window.shape[0]
-    points = n_fft // 2
     place = 0
-    for clip in range(clips.shape[1]):
-        length, frames = clips[1, clip], clips[2, clip]
-        samples = numba.carray(_float_pointer(clips[0, clip]), length)
+    for clip in range(clips.shape[0]):
+        length, frames = clips[clip, _SAMPLES], clips[clip, _FRAMES]
+        samples = _floats_at(clips[clip, _ADDRESS], length)
         first_block = max(0, start - place + LANES - 1) // LANES
         for frame in range(first_block * LANES, min(frames, stop - place), LANES):
             count = min(LANES, frames - frame)
@@ -108,46 +134,38 @@ def _analyse_share(
             if first < 0 or first + (count - 1) * hop + n_fft > length:
                 stride = min(hop, n_fft)
                 for lane in range(count):
-                    shared = n_fft - stride if lane else 0
-                    _copy_padded(
-                        edge,
-                        lane * stride + shared,
-                        n_fft - shared,
-                        samples,
-                        first + lane * hop + shared,
-                        reflect,
-                    )
+                    copied = n_fft - stride if lane else 0
+                    at, begin = lane * stride + copied, first + lane * hop + copied
+                    _copy_padded(edge, at, n_fft - copied, samples, begin, reflect)
                 source, first = edge, 0
             load_frames(work, source, first, stride, count, window)
             transform(work, plan)
-
+            _read_levels(work, plan, power, spectrum)
             levels = spectrum
-            if power == 0:
-                for k in range(points // 2 + 1):
-                    low_re, low_im, high_re, high_im = read_bins(work, plan, k)
-                    store(levels, (2 * k, 0), low_re)
-                    store(levels, (2 * k + 1, 0), low_im)
-                    store(levels, (2 * (points - k), 0), high_re)
-                    store(levels, (2 * (points - k) + 1, 0), high_im)
-            else:
-                read_power(work, plan, levels)
-            if power == 1:
-                for k in range(points + 1):
-                    store(levels, (k, 0), sqrt(load(levels, (k, 0))))
             if bands[0].shape[1]:
-                apply_bands(levels, bands, banded)
+                apply_bands(spectrum, bands, banded)
                 levels = banded
-            if gain:
-                for k in range(columns):
-                    store(levels, (k, 0), log(maximum(load(levels, (k, 0)) + offset, floor)) * gain)
+            if logarithm[0]:
+                _take_logarithm(levels, columns, logarithm)
             _write_block(out, (clip * out_frames + frame) * columns, columns, count, levels)
 
         if start <= place + frames < stop:
-            for index in range(
-                (clip * out_frames + frames) * columns, (clip + 1) * out_frames * columns
-            ):
-                out[np.uint64(index)] = 0
-        place += clips[3, clip]
+            rest = (clip * out_frames + frames) * columns
+            for index in range((out_frames - frames) * columns):
+                out[np.uint64(rest + index)] = 0
+        place += clips[clip, _COST]
+
+
+@kernel
+def _measure(clips: NDArray[np.int64], width: int, spare: int, hop: int, out_frames: int) -> int:
+    """Fill in each clip's frames and cost, and return the total cost."""
+    total = 0
+    for clip in range(clips.shape[0]):
+        clips[clip, _SAMPLES] = length = max(0, min(clips[clip, _SAMPLES], width))
+        clips[clip, _FRAMES] = frames = max(0, min(1 + (length + spare) // hop, out_frames))
+        clips[clip, _COST] = frames + (out_frames - frames) // _ZERO_FRAMES_PER_FRAME + 1
+        total += clips[clip, _COST]
+    return total
 
 
 def spectrogram(
@@ -160,43 +178,33 @@ def spectrogram(
     framing: tuple[int, int, int, int],
     logarithm: tuple[float, float, float],
 ) -> Tensor:
+    """(clips, frames, columns) from one (clips, samples) batch or from single clips.
+
+    All are float32 with unit stride. `framing` is the hop, the padding, whether it reflects, and
+    the power (0 for complex pairs); `logarithm` is its gain (0 for none), offset and floor.
+    """
     n_fft = window.shape[0]
-    hop_length, padding = framing[:2]
+    hop, padding, _, _ = framing
     if waves[0].ndim == 2:
-        batch = waves[0]
-        table = np.empty((4, batch.shape[0]), np.int64)
-        table[0] = batch.data_ptr() + 4 * batch.stride(0) * np.arange(batch.shape[0])
-        table[1] = batch.shape[1] if lengths is None else lengths.numpy().clip(0, batch.shape[1])
+        count, width = waves[0].shape
+        clips = np.empty((count, 4), np.int64)
+        clips[:, _ADDRESS] = np.arange(count) * (4 * waves[0].stride(0)) + waves[0].data_ptr()
+        clips[:, _SAMPLES] = width if lengths is None else lengths.numpy()
     else:
-        table = np.empty((4, len(waves)), np.int64)
-        table[:2] = [clip.data_ptr() for clip in waves], [clip.shape[0] for clip in waves]
-    table[2] = np.minimum(
-        np.maximum((table[1] + (2 * padding - n_fft + hop_length)) // hop_length, 0), frames
-    )
-    table[3] = table[2] + (frames - table[2]) // 4 + 1
-    out = np.empty((table.shape[1], frames, columns), np.float32)
-    bands = _NO_BANDS if filterbank is None else find_bands(filterbank.numpy())
-    arguments = (
-        table,
-        window.numpy(),
-        make_plan(n_fft),
-        bands,
-        framing,
-        logarithm,
-        (frames, columns),
-        out.reshape(-1),
-    )
+        clips = np.array([(clip.data_ptr(), clip.shape[0], 0, 0) for clip in waves], np.int64)
+        width = int(clips[:, _SAMPLES].max())
+    cost = _measure(clips, width, 2 * padding - n_fft, hop, frames)
 
-    def analyse(start: int, stop: int) -> None:
-        _analyse_share(
-            start,
-            stop,
-            *arguments,
-            lane_rows(n_fft),
-            lane_rows(n_fft + 2),
-            lane_rows(columns),
-            lane_rows(n_fft).reshape(-1),
-        )
+    # NumPy asks for huge pages, which are several times quicker to touch than torch's fresh memory.
+    out = np.empty((len(clips), frames, columns), np.float32)
+    bands = _NO_BANDS if filterbank is None else find_bands(filterbank.numpy(force=True))
+    inputs = clips, window.numpy(force=True), make_plan(n_fft), bands, framing, logarithm
 
-    run_parallel(analyse, int(table[3].sum()), grain=_SAMPLES_PER_THREAD // n_fft)
+    def analyse_share(start: int, stop: int) -> None:
+        rows = lane_rows(3 * n_fft + 2 + columns + 3)
+        work, edge, levels = rows[:n_fft], rows[n_fft : 2 * n_fft], rows[2 * n_fft :]
+        scratch = work, levels[: n_fft + 2], levels[n_fft + 2 :], edge.ravel()
+        _analyse_share(start, stop, *inputs, frames, columns, out.ravel(), scratch)
+
+    run_parallel(analyse_share, cost, grain=_SAMPLES_PER_THREAD // n_fft)
     return torch.from_numpy(out)

@@ -11,12 +11,12 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from fastser.kernels.numba.lanes import ROW
 from fastser.kernels.numba.simd import LANES, Vector, vector_pointer
 
 STRIP = 4
 
-_COLUMN = Vector(types.float32, LANES)
-_ROW = Vector(types.float32, STRIP)
+_GROUP = Vector(types.float32, STRIP)
 
 
 @intrinsic
@@ -29,7 +29,7 @@ def load_strip(_: Any, array: Any, start: Any, stride: Any, rows: Any) -> Any:
         groups = [_concatenate(builder, loaded[row::STRIP]) for row in range(STRIP)]
         return cgutils.pack_array(builder, _transpose_groups(builder, groups))
 
-    return types.UniTuple(_COLUMN, STRIP)(array, types.intp, types.intp, types.intp), generate
+    return types.UniTuple(ROW, STRIP)(array, types.intp, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -44,7 +44,7 @@ def store_strip(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns:
             values = _shuffle(builder, group, group, list(range(first, first + STRIP)))
             builder.store(values, pointers[row], align=1)
 
-    strip = types.UniTuple(_COLUMN, STRIP)
+    strip = types.UniTuple(ROW, STRIP)
     return types.void(array, types.intp, types.intp, types.intp, strip), generate
 
 
@@ -56,7 +56,7 @@ def _row_pointers(
     for lane in map(rows.type, range(LANES)):
         row = builder.select(builder.icmp_signed("<", lane, last), lane, last)
         index = builder.add(start, builder.mul(row, stride))
-        pointers.append(vector_pointer(context, builder, array_type, array, [index], _ROW))
+        pointers.append(vector_pointer(context, builder, array_type, array, [index], _GROUP))
     return pointers
 
 
