@@ -12,7 +12,7 @@ from fastser.data.audio import SAMPLE_RATE
 from fastser.data.decoding import Outcome, process_audio, report_problems
 from fastser.errors import InputError
 
-SHORTEST_SECONDS = 0.072  # Eight spectrogram frames, the least that every method can take.
+SHORTEST_SECONDS = 0.1  # Enough for every method and extractor.
 _COPIES_NAMED = 5
 
 Sound = tuple[float, bytes]  # seconds, and a digest of the decoded samples

@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from fastser.data.audio import split_segment
-from fastser.data.files import is_audio
+from fastser.data.files import is_audio, list_audio
 from fastser.data.folders import Row, read_folder
 from fastser.data.labels import canonical_emotion
 from fastser.data.layouts import LAYOUTS
-from fastser.data.manifest import read_frame, read_manifest
+from fastser.data.manifest import MANIFEST_SUFFIXES, read_frame, read_manifest
 from fastser.errors import InputError
 
 Corpus = str | os.PathLike[str] | pd.DataFrame
@@ -48,12 +48,25 @@ def load_corpora(corpora: Corpus | Iterable[Corpus], labelled: bool = True) -> p
             raise InputError(f"two corpora are named {repeated.pop()!r}: rename one")
         taken |= names
         rows += added
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return pd.DataFrame(rows, columns=COLUMNS, dtype=object)
 
 
 def load_unlabelled(recordings: Corpus | Iterable[Corpus]) -> pd.DataFrame:
     """Read corpora, folders of audio or single recordings, and drop any labels they have."""
     return load_corpora(recordings, labelled=False).drop(columns="emotion")
+
+
+def list_recordings(paths: Iterable[Path]) -> list[str]:
+    """Expand folders and manifests to all their recordings, whatever these are named."""
+    recordings: list[str] = []
+    for path in paths:
+        if path.is_dir():
+            recordings += map(str, list_audio(path))
+        elif path.suffix.lower() in MANIFEST_SUFFIXES:
+            recordings += list(load_corpus(path, labelled=False)["path"])
+        else:
+            recordings.append(str(path))
+    return recordings
 
 
 def _read(corpus: Corpus, labelled: bool) -> list[Row]:
@@ -74,7 +87,7 @@ def _read(corpus: Corpus, labelled: bool) -> list[Row]:
 
 def _tidy(row: Row, labelled: bool) -> Row:
     corpus = row.get("corpus") or ("source" if labelled else "target")
-    tidy = row | {"corpus": corpus}
+    tidy = dict.fromkeys(COLUMNS) | row | {"corpus": corpus}
     for column in ("gender", "language", "elicitation"):
         if value := row.get(column):
             tidy[column] = value.casefold()

@@ -1,6 +1,5 @@
 """Run a function over many recordings: in threads, in bounded memory, every failure reported."""
 
-import contextvars
 import itertools
 import logging
 import os
@@ -101,8 +100,7 @@ def _map_in_threads(
     pending: deque[Future[Result]] = deque()
     try:
         for chunk in chunks:
-            # The copy lets a worker see the caller's `use_backend`.
-            pending.append(pool.submit(contextvars.copy_context().run, work, chunk))
+            pending.append(pool.submit(work, chunk))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)

@@ -33,13 +33,11 @@ def list_files(folder: Path) -> list[Path]:
     return files
 
 
-def list_audio(path: Path) -> list[Path]:
-    """List the recordings in a folder; any other path stands for itself."""
-    if not path.is_dir():
-        return [path]
-    if recordings := [file for file in list_files(path) if is_audio(file)]:
+def list_audio(folder: Path, files: Iterable[Path] | None = None) -> list[Path]:
+    """List a folder's recordings, from its `files` if these have been listed already."""
+    if recordings := [file for file in files or list_files(folder) if is_audio(file)]:
         return recordings
-    raise InputError(f"{path}: holds no audio files")
+    raise InputError(f"{folder}: holds no audio files")
 
 
 def _visible(names: Iterable[str]) -> list[str]:

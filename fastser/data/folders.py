@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from fastser.data.files import is_audio, list_files
+from fastser.data.files import list_audio, list_files
 from fastser.data.labels import known_emotion
 from fastser.data.layouts import LAYOUTS, LabelFile, Layout
 from fastser.errors import InputError
@@ -19,10 +19,7 @@ logger = logging.getLogger(__name__)
 def read_folder(folder: Path, labelled: bool) -> list[Row]:
     """Return a row per recording. Unless `labelled`, a folder in no known layout is accepted."""
     files = list_files(folder)
-    recordings = [file for file in files if is_audio(file)]
-    if not recordings:
-        raise InputError(f"{folder}: holds no audio files")
-
+    recordings = list_audio(folder, files)
     known = [row for layout in LAYOUTS for row in _read_layout(layout, recordings, files)]
     if 2 * len(known) < len(recordings):
         if rows := _read_class_folders(folder, recordings):

@@ -16,6 +16,7 @@ from fastser.data.folders import Row
 from fastser.errors import InputError
 
 MAX_MEGABYTES = 200
+MANIFEST_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl"}
 
 # Where a manifest has several of a column's names, the earliest here wins.
 _COLUMN_NAMES = {
@@ -47,7 +48,7 @@ def read_manifest(file: Path) -> list[Row]:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise InputError(f"{file}: not UTF-8 text. Save a manifest as 'CSV UTF-8'") from None
-    if file.suffix.lower() in {".jsonl", ".ndjson"}:
+    if file.suffix.lower() == ".jsonl":
         lines, delimiter = list(_json_lines(file, text)), ","
     else:
         delimiter = _find_delimiter(file, text)
@@ -111,8 +112,11 @@ def _delimited_lines(file: Path, text: str, delimiter: str) -> Iterator[Line]:
     for where, values in records:
         if any(value.strip() for value in values[len(header) :]):
             raise InputError(f"{where}: more fields than the header; quote any with {delimiter!r}")
+        cells = _cells(columns, values + [""] * len(header))
+        if any("\n" in cell for cell in cells.values() if cell):
+            raise InputError(f"{where}: a field spans several lines: is a quotation mark open?")
         if values != header:  # Joined manifests repeat it.
-            yield where, _cells(columns, values + [""] * len(header))
+            yield where, cells
 
 
 def _plain(name: object) -> str:
@@ -161,8 +165,6 @@ def _locate_recordings(lines: list[Line], bases: list[Path], decimal_comma: bool
 def _portable_path(where: str, path: str | None) -> str:
     if path is None:
         raise InputError(f"{where}: has no path")
-    if "\n" in path and not os.path.exists(path):  # noqa: PTH110
-        raise InputError(f"{where}: the path runs over several lines: is a quotation mark open?")
     return path if os.path.exists(path) else path.replace("\\", "/")  # noqa: PTH110
 
 

@@ -120,7 +120,7 @@ def synthesise_corpora(
                         "emotion": emotion,
                     }
                 )
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows, dtype=object)
     for name, clips in table.groupby("corpus"):
         clips.to_csv(root / f"{name}.csv", index=False)
     return table

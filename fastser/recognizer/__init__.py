@@ -1,1 +1,5 @@
 """Audio in, emotions out."""
+
+from fastser.recognizer.recognizer import Recognizer
+
+__all__ = ["Recognizer"]

@@ -1,6 +1,7 @@
 """What a Recognizer asks of a method, and which class stands behind each method's name."""
 
 import dataclasses
+import os
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from fastser.errors import InputError
 _ON_FEATURES = "fastser.recognizer.feature_method:FeatureMethod"
 _NETWORK = "fastser.recognizer.network_method:NetworkMethod"
 
+DEFAULT_METHOD = "self-training"
 METHODS = {
     "svm": _ON_FEATURES,
     "mutcl": _ON_FEATURES,
@@ -101,9 +103,18 @@ def create_method(name: str, settings: Mapping[str, Any], *, seed: int, device: 
         raise InputError(
             f"method {name!r} has no setting {unknown[0]!r}: choose from {', '.join(known)}"
         )
+    if not 0 <= seed < 2**32:
+        raise InputError(f"seed must be between 0 and {2**32 - 1}, not {seed}")
     method = method_class(name)
+    plain = {setting: _builtin(value) for setting, value in settings.items()}
     try:
-        checked = msgspec.convert(settings, method.Settings, strict=False)
+        checked = msgspec.convert(plain, method.Settings, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"bad setting for method {name!r}: {error}") from None
-    return method(name, checked, seed=seed, device=device)
+    return method(name, checked, seed=int(seed), device=device)
+
+
+def _builtin(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

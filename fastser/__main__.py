@@ -1,0 +1,3 @@
+from fastser.cli import main
+
+main()

@@ -1,0 +1,89 @@
+"""`fastser train`, `adapt` and `predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fastser
+from fastser.cli import options
+from fastser.cli.output import say
+from fastser.text import csv_text
+
+Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
+Audio = Annotated[
+    list[Path], typer.Argument(metavar="AUDIO...", help="Recordings, folders or manifests.")
+]
+
+
+def train(
+    corpora: options.Corpora,
+    out: Out,
+    unlabelled: Annotated[
+        list[Path] | None,
+        typer.Option(help="Recordings to adapt to: a folder or a manifest. Repeatable."),
+    ] = None,
+    method: Annotated[str, typer.Option(help=options.METHOD_HELP)] = "self-training",
+    features: Annotated[str | None, typer.Option(help=options.FEATURES_HELP)] = None,
+    task: options.Task = "emotion",
+    classes: options.Classes = None,
+    seed: Annotated[int, typer.Option(help="Fixes every random choice.", min=0)] = 0,
+    settings: options.Settings = None,
+    select: options.Select = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a model on labelled corpora and save it."""
+    from fastser.experiments.candidates import list_candidates
+    from fastser.recognizer.storage import check_destination
+
+    check_destination(out, overwrite)
+    [candidate] = list_candidates(
+        [method],
+        [features] if features else [],
+        options.parse_settings(settings),
+        options.parse_select(select),
+    )
+    recognizer = fastser.Recognizer(
+        method,
+        task=task,
+        classes=options.parse_classes(classes),
+        seed=seed,
+        device=device,
+        select=candidate.select,
+        **candidate.settings,
+    )
+    recognizer.fit(corpora, unlabelled or None).save(out, overwrite)
+    if (score := recognizer.method_.summary.get("validation_uar")) is not None:
+        say(f"UAR on held-out sources: {score:.1f}")
+    say(f"Saved {out}: {method} for {', '.join(recognizer.classes_)}.")
+
+
+def adapt(
+    model: options.Model,
+    audio: Audio,
+    out: Out,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Adapt a saved model to a set of unlabelled recordings."""
+    from fastser.recognizer.storage import check_destination
+
+    check_destination(out, overwrite)
+    fastser.Recognizer.load(model, device).adapt(audio).save(out, overwrite)
+    say(f"Saved {out}.")
+
+
+def predict(model: options.Model, audio: Audio, device: options.Device = None) -> None:
+    """Print each recording's emotion and class probabilities as CSV."""
+    from fastser.data.corpus import list_recordings
+
+    recognizer = fastser.Recognizer.load(model, device)
+    paths = list_recordings(audio)
+    classes = recognizer.classes_
+    rows = [
+        [path, classes[row.argmax()], *(f"{probability:.6f}" for probability in row)]
+        for path, row in zip(paths, recognizer.predict_proba(paths), strict=True)
+    ]
+    sys.stdout.write(csv_text([["path", "emotion", *classes], *rows]))

@@ -1,0 +1,65 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fastser.errors import InputError
+
+METHOD_HELP = "svm, mutcl, self-training, cnn, adogt, or one of ADoGT's ablations."
+FEATURES_HELP = (
+    "is10, whisper, resnet50, opensmile:SET, a speech encoder's hub name or folder, "
+    "or a file of your own features."
+)
+
+Corpora = Annotated[
+    list[Path], typer.Argument(metavar="PATH...", help="Corpora: folders or manifest files.")
+]
+Model = Annotated[Path, typer.Argument(help="A folder that `fastser train` wrote.")]
+Task = Annotated[str, typer.Option(help="emotion, arousal or valence.")]
+Classes = Annotated[list[str] | None, typer.Option(metavar="A,B,...", help="The emotions to use.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Fix a setting, as in steps=300. Repeatable."),
+]
+Select = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=A,B,...",
+        help="Choose a setting's value by holding out each source corpus in turn. Repeatable.",
+    ),
+]
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda, cuda:N or mps.", show_default="a GPU if there is one")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output in --out.")]
+
+
+def gather_classes(arguments: list[str]) -> list[str]:
+    """Read `--classes anger sadness` as `--classes anger,sadness`: an option takes one word."""
+    gathered: list[str] = []
+    for word in arguments:
+        if gathered[-2:-1] == ["--classes"] and word.isidentifier() and not Path(word).exists():
+            gathered[-1] += f",{word}"
+        else:
+            gathered.append(word)
+    return gathered
+
+
+def parse_classes(options: list[str] | None) -> list[str] | None:
+    return [name for option in options for name in option.split(",") if name] if options else None
+
+
+def parse_settings(options: list[str] | None) -> dict[str, str]:
+    settings = {}
+    for option in options or []:
+        name, equals, value = option.partition("=")
+        if not equals:
+            raise InputError(f"expected NAME=VALUE, as in steps=300, but got {option!r}")
+        settings[name.strip().replace("-", "_")] = value.strip()
+    return settings
+
+
+def parse_select(options: list[str] | None) -> dict[str, list[str]]:
+    return {name: values.split(",") for name, values in parse_settings(options).items()}

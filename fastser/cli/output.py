@@ -1,0 +1,71 @@
+"""Text and tables for a terminal. What a user wrote is never taken for markup or control codes."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fastser.progress import console as standard_error
+from fastser.text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def say(text: str = "") -> None:
+    """Print a result."""
+    Console().out(printable(text), highlight=False)
+
+
+def note(text: str) -> None:
+    """Print a remark on standard error, above any progress bar."""
+    standard_error.out(printable(text), highlight=False)
+
+
+class Notices(logging.Handler):
+    """Shows each of the library's warnings once, however many folds repeat it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            note(message)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> None:
+    """Print a table whose first `names` columns are text and whose others are figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, title in enumerate(header):
+        justify = "left" if index < names else "right"
+        table.add_column(Text(printable(title)), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # A file has no edge to wrap at.
+    console.print(table)
+
+
+def show_scores(results: "pd.DataFrame") -> None:
+    """Print an evaluation's mean scores, with their deviation if there were several seeds."""
+    from fastser.experiments import summarise
+
+    titles = {"war": "WAR", "uar": "UAR", "source_uar": "UAR, held-out sources"}
+    shown = [score for score in titles if results[score].notna().any()]
+    rows = [
+        [*names, *(_spread(*row[score]) for score in shown)]
+        for names, row in summarise(results).iterrows()
+    ]
+    show_table(["target", "method", "features", *(titles[score] for score in shown)], rows, names=3)
+
+
+def _spread(mean: float, deviation: float) -> str:
+    return " +- ".join(f"{value:.1f}" for value in (mean, deviation) if not math.isnan(value))

@@ -1,0 +1,162 @@
+"""One interface to every method: tables of clips in, emotions out."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fastser import __version__
+from fastser.data.audio import AudioPath, as_paths
+from fastser.data.audit import distinct_clips
+from fastser.data.corpus import Corpus, load_corpora, load_unlabelled
+from fastser.data.labels import select_task
+from fastser.errors import InputError
+from fastser.recognizer.device import choose_device
+from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method
+from fastser.recognizer.selection import fit_method
+from fastser.recognizer.storage import Description, read_model, write_model
+
+Recordings = AudioPath | Iterable[AudioPath] | pd.DataFrame
+
+
+class Recognizer:
+    """Learns emotions from labelled corpora, for recordings that may come from elsewhere.
+
+    Args:
+        method: "svm", "mutcl", "self-training", "cnn", "adogt" or one of ADoGT's ablations.
+        task: "emotion", "arousal" or "valence".
+        classes: The emotions to learn from; by default all.
+        seed: Fixes every random choice.
+        device: "cpu", "cuda", "cuda:1" or "mps"; by default a CUDA GPU when there is one.
+        select: Candidate values by setting, to choose among by holding out each source corpus.
+        settings: The method's own, such as `features="whisper"` or `steps=300`.
+
+    Attributes:
+        classes_: The class names, in the order of `predict_proba`'s columns.
+        method_: The fitted method, with its full `settings` and a `summary` of the fit.
+    """
+
+    classes_: np.ndarray
+    method_: Method
+
+    def __init__(
+        self,
+        method: str = DEFAULT_METHOD,
+        *,
+        task: str = "emotion",
+        classes: Sequence[str] | None = None,
+        seed: int = 0,
+        device: str | None = None,
+        select: Mapping[str, Sequence[Any]] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.method = method
+        self.task = task
+        self.classes = classes
+        self.seed = seed
+        self.device = choose_device(device)
+        self.select = dict(select or {})
+        self.settings = settings
+        self._unfitted_method()  # A bad setting fails here, not after the audio has been read.
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self.settings.items())
+        return f"Recognizer({self.method!r}, task={self.task!r}{settings})"
+
+    def fit(
+        self,
+        labelled: Corpus | Iterable[Corpus],
+        unlabelled: Corpus | Iterable[Corpus] | None = None,
+    ) -> Self:
+        """Train on labelled corpora, adapting to `unlabelled`, whose labels are never read.
+
+        Each is a table as from `load_corpus`, a corpus's path, or a list of those. `unlabelled`
+        may also be any folder or list of recordings.
+        """
+        sources, classes = select_task(load_corpora(labelled), self.task, self.classes)
+        targets = [] if unlabelled is None else [load_unlabelled(unlabelled)]
+        sources, *targets = distinct_clips(sources, *targets)
+        require_classes(sources, classes)
+        target = targets[0] if targets else None
+        self.method_ = fit_method(
+            self.method,
+            self.settings,
+            self.select,
+            sources,
+            target,
+            seed=self.seed,
+            device=self.device,
+        )
+        self.classes_ = np.array(classes, dtype=object)
+        return self
+
+    def adapt(self, unlabelled: Corpus | Iterable[Corpus]) -> Self:
+        """Adapt a trained recognizer to a set of recordings, in place of any earlier set."""
+        method = self._fitted_method()
+        method.adapt(*distinct_clips(load_unlabelled(unlabelled)))
+        return self
+
+    def predict_proba(self, paths: Recordings) -> np.ndarray:
+        """Return (clips, classes) probabilities. No clip's row depends on the other clips."""
+        method, names = self._fitted_method(), as_paths(paths)
+        return method.predict_proba(names) if names else np.empty((0, len(self.classes_)))
+
+    def predict(self, paths: Recordings) -> np.ndarray:
+        """Return each clip's most probable class, by name."""
+        best = self.predict_proba(paths).argmax(axis=1)
+        return self.classes_[best]
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the model to a folder. One that is there already is replaced only on request."""
+        method = self._fitted_method()
+        state = method.state()
+        description = Description(
+            fastser_version=__version__,
+            method=self.method,
+            task=self.task,
+            classes=list(self.classes_),
+            seed=method.seed,
+            settings=dataclasses.asdict(method.settings),
+            summary=method.summary,
+            state=state.values,
+        )
+        write_model(Path(folder), description, state.arrays, overwrite)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], device: str | None = None) -> Self:
+        """Read a saved model, onto any device. No code from the folder is run."""
+        saved, arrays = read_model(Path(folder))
+        device = choose_device(device)
+        try:
+            recognizer = cls(
+                saved.method, task=saved.task, seed=saved.seed, device=device, **saved.settings
+            )
+            method = recognizer._unfitted_method()
+            method.restore(State(saved.state, arrays))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{folder}: cannot restore this model, saved by fastser {saved.fastser_version}: "
+                f"{error}"
+            ) from error
+        method.summary = saved.summary
+        recognizer.method_, recognizer.classes_ = method, np.array(saved.classes, dtype=object)
+        return recognizer
+
+    def _unfitted_method(self) -> Method:
+        return create_method(self.method, self.settings, seed=self.seed, device=self.device)
+
+    def _fitted_method(self) -> Method:
+        if not hasattr(self, "method_"):
+            raise InputError("this Recognizer is not trained: call fit, or use Recognizer.load")
+        return self.method_
+
+
+def require_classes(sources: pd.DataFrame, classes: Sequence[str]) -> None:
+    """Raise unless the labelled sources hold a clip of every class."""
+    if absent := sorted(set(range(len(classes))) - set(sources["label"])):
+        corpora = ", ".join(sources["corpus"].unique())
+        raise InputError(f"no distinct clip of class {classes[absent[0]]!r} to learn in {corpora}")

@@ -1,0 +1,117 @@
+"""A saved model: a folder with `model.json` and one safetensors file, and nothing that runs.
+
+The arrays' file is named after its checksum and written first. Replacing `model.json` is therefore
+the one step that turns a folder from the old model into the new one.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from fastser.atomic import atomic_file
+from fastser.errors import InputError
+
+FORMAT = "fastser-model"
+FORMAT_VERSION = 1
+_DESCRIPTION = "model.json"
+
+
+class Description(msgspec.Struct, kw_only=True):
+    """What `model.json` says of a model."""
+
+    fastser_version: str
+    method: str
+    task: str
+    classes: Annotated[list[str], msgspec.Meta(min_length=2)]
+    seed: int
+    settings: dict[str, Any]
+    summary: dict[str, Any]
+    state: dict[str, Any]
+
+
+class _Contents(Description, kw_only=True):
+    arrays: Annotated[str, msgspec.Meta(pattern=r"^arrays-[0-9a-f]{16}\.safetensors$")]
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    """Raise unless saving to `folder` loses nothing, or only a model and with `overwrite`."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, and a model is saved as a folder")
+    if not (folder / _DESCRIPTION).exists():
+        return
+    if not overwrite:
+        raise InputError(
+            f"{folder}: already holds a model. Choose another folder, or replace it with "
+            "--overwrite (overwrite=True in Python)"
+        )
+    _read_contents(folder)
+
+
+def write_model(
+    folder: Path, description: Description, arrays: dict[str, np.ndarray], overwrite: bool
+) -> None:
+    """Save a model. If this is interrupted, the folder still holds what it held before."""
+    check_destination(folder, overwrite)
+    replaced = _read_contents(folder).arrays if (folder / _DESCRIPTION).exists() else None
+    # safetensors reads an array's memory as it lies, whatever its strides.
+    packed = safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
+    name = _arrays_name(packed)
+    contents = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        **msgspec.structs.asdict(description),
+        "arrays": name,
+    }
+    text = json.dumps(contents, indent=2) + "\n"
+    with atomic_file(folder / name) as draft:
+        draft.write_bytes(packed)
+    with atomic_file(folder / _DESCRIPTION) as draft:
+        draft.write_text(text, encoding="utf-8")
+    if replaced and replaced != name:
+        (folder / replaced).unlink(missing_ok=True)
+
+
+def read_model(folder: Path) -> tuple[Description, dict[str, np.ndarray]]:
+    """Load a model, or say whether it is missing, foreign, newer or damaged."""
+    contents = _read_contents(folder)
+    file = folder / contents.arrays
+    if not file.is_file():
+        raise InputError(f"{file}: is missing; copy the model's whole folder")
+    packed = file.read_bytes()
+    if _arrays_name(packed) != contents.arrays:
+        raise InputError(f"{file}: is truncated or damaged: its checksum does not match")
+    try:
+        arrays = safetensors.numpy.load(packed)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{file}: not a safetensors file ({error})") from None
+    return contents, arrays
+
+
+def _arrays_name(packed: bytes) -> str:
+    return f"arrays-{hashlib.sha256(packed).hexdigest()[:16]}.safetensors"
+
+
+def _read_contents(folder: Path) -> _Contents:
+    file = folder / _DESCRIPTION
+    if not file.is_file():
+        raise InputError(f"{folder}: not a fastser model, which is a folder with a {_DESCRIPTION}")
+    try:
+        contents = json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: is truncated or damaged: not JSON ({error})") from None
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise InputError(f"{file}: was not written by fastser")
+    if (version := contents.get("format_version")) != FORMAT_VERSION:
+        raise InputError(
+            f"{file}: has format version {version} and this fastser reads version "
+            f"{FORMAT_VERSION}: load it with a newer fastser"
+        )
+    try:
+        return msgspec.convert(contents, _Contents)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{file}: is damaged: {error}") from None

@@ -1,0 +1,137 @@
+import csv
+import io
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from fastser.cli import main
+from fastser.data.synthetic import synthesise_corpora
+from fastser.diagnostics import demo, doctor
+from fastser.diagnostics.catalog import CASES
+from fastser.diagnostics.contest import OURS, Standing
+from fastser.ops.dispatch import requested_backend
+from tests.recognizer.spy import register_spy
+
+soundfile = pytest.importorskip("soundfile")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command line in a folder that holds the corpora studio, telephone and hall."""
+    synthesise_corpora(tmp_path, 3, speakers=3, takes=2, seconds=0.4)
+    monkeypatch.chdir(tmp_path)
+    register_spy(monkeypatch)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed
+        return printed
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "fastser", "evaluate", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported and "Usage" in done.stdout
+    assert not imported & {"torch", "numba", "numpy", "pandas", "sklearn"}
+
+
+def test_train_adapt_and_predict(run):
+    run("train studio.csv hall.csv --task arousal --out model")
+    run("adapt model telephone --out adapted")
+    plain, adapted = (
+        pd.read_csv(io.StringIO(run(f"predict {model} telephone").out))
+        for model in ("model", "adapted")
+    )
+    assert list(adapted.columns) == ["path", "emotion", "high", "low"]
+    assert adapted["path"][0] == str(Path("telephone/speaker0_take00.wav"))
+    assert not adapted["high"].equals(plain["high"])
+    high = pd.read_csv("telephone.csv")["emotion"].isin(["anger", "happiness"])
+    assert (high == (adapted["emotion"] == "high")).mean() > 0.8
+
+
+def test_evaluate_prints_what_it_saves_and_what_it_left_out(run):
+    printed = run(
+        "evaluate studio.csv hall.csv --target hall --method spy --set sharpness=2 --seeds 2"
+        " --classes angry sad,neutral --out results"
+    )
+    results = pd.read_csv("results/results.csv")
+    assert f"{results['uar'].mean():.1f} +- " in printed.out
+    assert "same speakers" in printed.out
+    assert printed.err == "Left out of the emotion task: happiness (12)\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train nowhere --out model", "nowhere: no such file or folder"),
+        ("train studio --out model", "studio: not a known corpus"),
+        ("train studio.csv --out hall.csv", "hall.csv: is a file"),
+        ("train studio.csv --method spy --out hall.csv/model", "hall.csv"),
+        ("train studio.csv --set steps --out model", "expected NAME=VALUE"),
+        ("train studio.csv --features is11 --out model", "unknown features 'is11'"),
+        ("evaluate studio.csv hall.csv --device tpu --out results", "device 'tpu'"),
+        ("predict studio hall", "studio: not a fastser model"),
+    ],
+)
+def test_bad_input_is_one_line_and_a_failure(run, line, cause):
+    printed = run(line, status=1)
+    assert printed.out == "" and printed.err.count("\n") == 1
+    assert printed.err.startswith("error: ") and cause in printed.err
+
+
+def test_labels_and_file_names_stay_text(run):
+    labels = {"anger": "=1+1", "sadness": "[/bold]\x1b[2J", "neutral": 'a,"b"'}
+    pd.read_csv("studio.csv").replace(labels).to_csv("odd.csv", index=False)
+    shutil.copy("hall/speaker0_take00.wav", "@sum.wav")
+    shown = run("corpus odd.csv").out + run("train odd.csv --method spy --out model").out
+    assert shown.count(r"[/bold]\x1b[2J") == 2
+    header, row = csv.reader(io.StringIO(run("predict model @sum.wav").out))
+    assert header[2:] == ["'=1+1", r"[/bold]\x1b[2J", 'a,"b"', "happiness"]
+    assert row[0] == "'@sum.wav"
+
+
+def test_corpus_counts_clips_and_names_what_is_wrong(run):
+    assert ["studio", "24", "3"] in [
+        row.split()[:3] for row in run("corpus studio.csv").out.split("\n")
+    ]
+    shutil.copy("studio/speaker0_take00.wav", "copy.wav")
+    soundfile.write("hush.wav", [0.0] * 4000, 16000)
+    with Path("studio.csv").open("a") as manifest:
+        manifest.writelines(f"{name}.wav,,ann,,,,sad\n" for name in ["copy", "hush", "lost"])
+    report = run("corpus studio.csv hall", status=1).out
+    for finding in ["lost.wav: no such", "hush.wav", "copy.wav repeats", "studio/ann: sadness"]:
+        assert finding in report
+
+
+def test_doctor_passes_a_right_kernel_and_fails_a_wrong_one(run, monkeypatch):
+    right = next(case for case in CASES if case.op == "gated_fusion" and "numba" in case.backends)
+    wrong = replace(
+        right,
+        op="planted",
+        inputs=lambda: [torch.ones(3)],
+        run=lambda x: x + 0.01 * (requested_backend() != "reference"),
+    )
+    monkeypatch.setattr(doctor, "CASES", [right])
+    assert "agrees" in run("doctor").out
+    monkeypatch.setattr(doctor, "CASES", [right, wrong])
+    assert "output 0 is off by 0.01" in run("doctor", status=1).out
+
+
+def test_demo_scores_both_methods_and_says_that_the_audio_is_synthetic(run, monkeypatch):
+    monkeypatch.setattr(demo, "CORPUS_SIZE", {"speakers": 3, "takes": 1, "seconds": 0.3})
+    monkeypatch.setattr(demo, "TRAINING", {"steps": 2, "batch_size": 4, "autoencoder_steps": 1})
+    monkeypatch.setattr(demo, "quick_standing", lambda _: Standing({OURS: 0.002, "peer": 0.005}))
+    printed = run("demo").out
+    assert printed.count("2.5x") == 3
+    assert all(word in printed for word in ["mutcl", "adogt", "The audio is synthetic"])

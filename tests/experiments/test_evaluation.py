@@ -1,0 +1,136 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastser import InputError
+from fastser.data.synthetic import synthesise_corpora
+from fastser.experiments import evaluate, evaluation, summarise
+from tests.recognizer.spy import Spy, register_spy
+
+soundfile = pytest.importorskip("soundfile")
+
+QUICK = {"adogt": {"steps": 2, "batch_size": 4, "autoencoder_steps": 1}}
+
+
+@pytest.fixture
+def clips(tmp_path):
+    return synthesise_corpora(tmp_path / "audio", 3, speakers=3, takes=1, seconds=0.3)
+
+
+@pytest.fixture(autouse=True)
+def fits(monkeypatch):
+    return register_spy(monkeypatch)
+
+
+def test_each_corpus_is_the_target_in_turn_and_the_run_is_recorded(clips, fits, tmp_path):
+    results = evaluate(clips, ["spy"], seeds=2, settings={"sharpness": "2"}, out=tmp_path)
+    saved = pd.read_csv(tmp_path / "results.csv")
+    assert " ".join(saved.columns) == "method features task sources target seed war uar"
+    assert list(saved["target"]) == ["studio"] * 2 + ["telephone"] * 2 + ["hall"] * 2
+    assert (saved["sources"][0], list(saved["seed"])) == ("telephone+hall", [0, 1] * 3)
+    np.testing.assert_allclose(saved["uar"], results["uar"], atol=0.005)
+    for (labelled, unlabelled), target in zip(fits, saved["target"], strict=True):
+        assert target not in set(labelled["corpus"]) and set(unlabelled["corpus"]) == {target}
+
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert record["finished"] and record["versions"]["numpy"] == np.__version__
+    for cell in record["cells"]:
+        assert cell["settings"] == {"sharpness": 2.0}
+        assert cell["clips"] == {"sources": 24, "unlabelled": 8, "test": 4}
+        assert cell["war"] == 25 * np.trace(cell["confusion"])
+    mean = summarise(results).loc[("(mean)", "spy", "spectrogram"), ("uar", "mean")]
+    assert mean == pytest.approx(results["uar"].mean())
+
+
+@pytest.mark.parametrize("method", ["svm", "mutcl", "self-training", "adogt"])
+def test_target_labels_and_test_clips_change_nothing_that_is_fitted(clips, monkeypatch, method):
+    fitted = []
+    fit_method = evaluation.fit_method
+
+    def record(name, settings, select, labelled, unlabelled, **context):
+        method = fit_method(name, settings, select, labelled, unlabelled, **context)
+        fitted.append((method.state(), set(unlabelled["path"])))
+        return method
+
+    def fit_and_differ_from_the_first(table):
+        evaluate(table, [method], target="hall", settings=QUICK.get(method), device="cpu")
+        (first, _), (last, _) = fitted[0], fitted[-1]
+        same = [np.array_equal(last.arrays[name], array) for name, array in first.arrays.items()]
+        return first.values != last.values or not all(same)
+
+    def replace_with_noise(paths):
+        for seed, path in enumerate(sorted(paths)):
+            soundfile.write(path, np.random.default_rng(seed).uniform(-0.5, 0.5, 5000), 16000)
+
+    monkeypatch.setattr(evaluation, "fit_method", record)
+    fit_and_differ_from_the_first(clips)
+    in_target, adapted_to = clips["corpus"] == "hall", fitted[0][1]
+    clips.loc[in_target, "emotion"] = np.roll(clips["emotion"][in_target], 1)
+    replace_with_noise(set(clips["path"][in_target]) - adapted_to)
+    assert not fit_and_differ_from_the_first(clips)
+    replace_with_noise(adapted_to)  # The control: clips that a fit may hear do change it.
+    assert fit_and_differ_from_the_first(clips)
+
+
+def test_a_copy_of_a_training_clip_is_never_tested(clips, tmp_path):
+    target = clips[clips["corpus"] == "hall"]
+    originals = pd.concat([clips[:12], target])
+    names = [shutil.copy(path, f"{tmp_path}/{i}.wav") for i, path in enumerate(originals["path"])]
+    with_copies = pd.concat([clips, originals.assign(path=names, corpus="hall")])
+    evaluate(with_copies, ["spy"], target="hall", out=tmp_path)
+    [cell] = json.loads((tmp_path / "run.json").read_text())["cells"]
+    assert cell["clips"] == {"sources": 24, "unlabelled": 8, "test": 4}
+
+
+def test_the_speaker_disjoint_split_holds_a_whole_speaker_back(clips, fits):
+    evaluate(clips, ["spy"], target="Hall", speaker_disjoint=True)
+    assert list(fits[0][1]["speaker"].value_counts()) == [4, 4]
+
+
+def test_an_interrupted_run_keeps_its_rows_and_they_are_not_overwritten(
+    clips, fits, tmp_path, monkeypatch
+):
+    fit = Spy.fit
+
+    def interrupt_the_second(*arguments):
+        if len(fits) == 1:
+            raise KeyboardInterrupt
+        fit(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Spy, "fit", interrupt_the_second)
+        evaluate(clips, ["spy"], out=tmp_path)
+    with pytest.raises(InputError, match="already holds results"):
+        evaluate(clips, ["spy"], out=tmp_path)
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 1
+    assert not json.loads((tmp_path / "run.json").read_text())["finished"]
+    evaluate(clips, ["spy"], out=tmp_path, overwrite=True)
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"target": "attic"}, "'attic' is not among the corpora: studio, telephone, hall"),
+        ({"task": "mood"}, "unknown task 'mood'"),
+        ({"seeds": 0}, "seeds must be at least 1"),
+        ({"settings": {"steps": 3}}, "unknown setting 'steps'"),
+        ({"select": {"sharpness": [1, "x"]}}, "Expected `float`"),
+        ({"methods": ["spy", "svn"]}, "unknown method 'svn'"),
+    ],
+)
+def test_bad_arguments_fail_before_any_fit(clips, fits, arguments, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(clips, **{"methods": ["spy"]} | arguments)
+    assert not fits
+
+
+def test_corpora_that_cannot_be_compared_are_refused(clips):
+    with pytest.raises(InputError, match="at least two, but got only studio"):
+        evaluate(clips[:12], ["spy"])
+    unmatched = clips[(clips["corpus"] == "hall") | (clips["emotion"] != "anger")]
+    with pytest.raises(InputError, match="class 'anger' to learn in studio, telephone"):
+        evaluate(unmatched, ["spy"], classes=["anger", "sadness"])
