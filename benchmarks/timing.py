@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 
 from fastser.diagnostics.contest import synchronised
 
-PASSES = 3  # Entrants take turns, so that a slow spell of the machine falls on all of them.
 SECONDS_PER_TURN = 0.25
 
 
@@ -29,7 +28,7 @@ def run_contest(contest, request):
         with threadpool_limits(contest.threads):
             entrants = contest.entrants(contest.device)
             calls = {name: synchronised(call, contest.device) for name, call in entrants.items()}
-            stats = _take_turns(calls, contest.name, request)
+            stats = _take_turns(calls, contest, request)
             if contest.memory:
                 for name, call in calls.items():
                     stats[name]["peak_bytes"] = _peak_bytes(call, contest.device)
@@ -45,7 +44,8 @@ def run_contest(contest, request):
     }
 
 
-def _take_turns(calls, group, request):
+def _take_turns(calls, contest, request):
+    """In turns, so that a slow spell of the machine falls on every entrant."""
     session = request.config._benchmarksession
     records = {}
     for name, call in calls.items():
@@ -55,12 +55,12 @@ def _take_turns(calls, group, request):
             logger=session.logger,
             warner=request.node.warn,
             disabled=False,
-            **{**session.options, "group": group},
+            **{**session.options, "group": contest.name},
         )
         fixture.name = name
-        fixture.pedantic(call, warmup_rounds=1)
+        fixture.pedantic(call, warmup_rounds=min(contest.passes, 1))
         records[name] = fixture.stats
-    for _ in range(PASSES):
+    for _ in range(contest.passes):
         for name, call in calls.items():
             turn_ends = time.perf_counter() + SECONDS_PER_TURN
             while (start := time.perf_counter()) < turn_ends:

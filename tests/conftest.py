@@ -23,3 +23,8 @@ def corpora():
     if not os.environ.get("FASTSER_CORPORA"):
         pytest.skip("set FASTSER_CORPORA to test on real recordings")
     return Path(os.environ["FASTSER_CORPORA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_feature_cache(tmp_path_factory):
+    os.environ["FASTSER_CACHE"] = str(tmp_path_factory.mktemp("cache"))

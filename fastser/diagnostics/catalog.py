@@ -10,6 +10,10 @@ _MODULES = [
     for op in [
         "center_loss",
         "gated_fusion",
+        "convolution",
+        "attention",
+        "lstm",
+        "adogt",
         # one name a line
     ]
 ]

@@ -29,6 +29,7 @@ class Contest:
     floor_target: float | None = None  # Our time over the floor's, at most.
     threads: int | None = None  # None leaves torch's setting alone.
     memory: bool = False  # Also report each entrant's peak memory.
+    passes: int = 3  # Timed turns for each entrant, after a warm-up. 0 times one first call.
 
     def __str__(self) -> str:
         return self.name

@@ -1,7 +1,20 @@
 """Thin modules over the ops."""
 
+from fastser.nn.attention import SelfAttention
 from fastser.nn.center_loss import CenterLoss
+from fastser.nn.clips import Clips
+from fastser.nn.convolution import ConvReLU, ConvTranspose
 from fastser.nn.gated_fusion import GatedFusion
 from fastser.nn.gradient_reversal import GradientReversal
+from fastser.nn.lstm import LSTM
 
-__all__ = ["CenterLoss", "GatedFusion", "GradientReversal"]
+__all__ = [
+    "LSTM",
+    "CenterLoss",
+    "Clips",
+    "ConvReLU",
+    "ConvTranspose",
+    "GatedFusion",
+    "GradientReversal",
+    "SelfAttention",
+]

@@ -3,16 +3,18 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
 from fastser.errors import BackendError, InputError
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class Backend(NamedTuple):
@@ -35,6 +37,12 @@ class _Request(threading.local):
 
 
 _request = _Request()
+
+
+def _constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 @contextmanager
@@ -87,7 +95,7 @@ def choose_backend(
     return "reference"
 
 
-@torch.compiler.assume_constant_result
+@_constant_when_compiled
 def backend_obstacle(name: str, device_type: str) -> str | None:
     """Why a kernel back end cannot run on this kind of device, or None if it can."""
     interpreted = name == "triton" and os.environ.get("TRITON_INTERPRET") == "1"
@@ -114,7 +122,7 @@ def _needs_standard_operators() -> bool:
     return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
 
 
-@torch.compiler.assume_constant_result
+@_constant_when_compiled
 def _available_or_warn(name: str) -> bool:
     failure = _import_failure(name)
     if failure:

@@ -1,0 +1,126 @@
+"""ADoGT: adversarial domain generalised transformer (Gao, Wang, Liu, Dang and Okada, 2024)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor, nn
+
+from fastser.errors import InputError
+from fastser.models.autoencoder import LATENT_WIDTH, Autoencoder
+from fastser.models.images import FRAMES_PER_STEP, as_clips, standardised_images
+from fastser.nn import LSTM, Clips, ConvReLU, GatedFusion, GradientReversal, SelfAttention
+
+Fusion = Literal["tgfm", "transformer_c", "concatenate"]
+
+SUPERVISED_WIDTH = 16 * 64
+WIDTH = 256
+HEADS = 8
+
+
+class ADoGTOutput(NamedTuple):
+    logits: Tensor  # (batch, classes)
+    embedding: Tensor  # (batch, 256), what the center loss pulls together
+    domain_logits: dict[str, Tensor]  # (batch, values) for each domain attribute
+
+
+class Branch(nn.Module):
+    """Projects an encoder's steps to 256 values and, with `attend`, lets them see each other."""
+
+    def __init__(self, width: int, attend: bool) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, WIDTH)
+        self.attend = attend
+        if attend:
+            self.attention = SelfAttention(WIDTH, HEADS)
+            self.norm = nn.LayerNorm(WIDTH)
+            self.output = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, steps: Clips) -> Tensor:
+        hidden = self.project(steps.rows.flatten(1))
+        if not self.attend:
+            return hidden
+        return self.output(self.norm(hidden + self.attention(steps.with_rows(hidden))))
+
+
+class ADoGT(nn.Module):
+    """Log spectrograms in, emotion and domain logits out. No clip affects another's result.
+
+    Args:
+        num_classes: The number of emotions.
+        domains: The number of values of each domain attribute, such as `{"language": 2}`. Each
+            gets a head behind `self.reversal`.
+        fusion: How the frozen autoencoder's branch joins the supervised one: attention and a gate
+            ("tgfm"), attention and concatenation ("transformer_c"), "concatenate", or None for
+            the supervised branch alone.
+        activation: The gate's: "tanh", "relu" or "identity".
+        dropout: Between the two BiLSTM layers.
+    """
+
+    def __init__(
+        self,
+        num_classes: int = 2,
+        domains: Mapping[str, int] | None = None,
+        fusion: Fusion | None = "tgfm",
+        activation: str = "tanh",
+        dropout: float = 0.5,
+    ) -> None:
+        super().__init__()
+        if fusion not in (*get_args(Fusion), None):
+            raise InputError(f"fusion must be one of {get_args(Fusion)} or None; got {fusion!r}")
+        for name, size in {"num_classes": num_classes, **(domains or {})}.items():
+            if size < 2:
+                raise InputError(f"{name} is {size}, but a head needs at least 2 classes")
+        attend = fusion in ("tgfm", "transformer_c")
+        self.encoder = nn.Sequential(
+            ConvReLU(1, 16, 5, pool=True),
+            ConvReLU(16, 32, 3, pool=True),
+            ConvReLU(32, 64, 3, pool=True),
+        )
+        self.supervised_branch = Branch(SUPERVISED_WIDTH, attend)
+        self.autoencoder = Autoencoder().requires_grad_(False) if fusion else None
+        self.latent_branch = Branch(LATENT_WIDTH, attend) if fusion else None
+        self.gate = GatedFusion(WIDTH, activation) if fusion == "tgfm" else None
+        self.lstm = LSTM(
+            2 * WIDTH if fusion else WIDTH, WIDTH // 2, 2, dropout=dropout, bidirectional=True
+        )
+        self.emotion_head = nn.Linear(WIDTH, num_classes)
+        self.reversal = GradientReversal()
+        self.domain_heads = nn.ModuleDict(
+            {name: nn.Linear(WIDTH, size) for name, size in (domains or {}).items()}
+        )
+
+    def forward(
+        self,
+        spec: Tensor | Clips,
+        frames: Tensor | Sequence[int] | None = None,
+        latent: Clips | None = None,
+    ) -> ADoGTOutput:
+        """`spec` is (batch, frames, 129) with each clip's `frames`, at least 8, or `Clips`.
+
+        `latent` is `frozen_latent` of the same clips, for callers who have kept it.
+        """
+        images = standardised_images(as_clips(spec, frames))
+        steps = self.encoder(images)
+        fused = self.supervised_branch(steps)
+        if self.autoencoder and self.latent_branch:
+            if latent is None:
+                latent = self.autoencoder.latent(images)
+            elif not torch.equal(latent.lengths, steps.lengths):
+                raise InputError(
+                    f"latent must have a step for each {FRAMES_PER_STEP} frames of spec"
+                )
+            both = (fused, self.latent_branch(latent))
+            fused = self.gate(*both) if self.gate else torch.cat(both, dim=1)
+        sequence, _ = self.lstm(steps.with_rows(fused))
+        embedding = sequence.mean()
+        adversarial = self.reversal(embedding)
+        domain_logits = {name: head(adversarial) for name, head in self.domain_heads.items()}
+        return ADoGTOutput(self.emotion_head(embedding), embedding, domain_logits)
+
+    @torch.no_grad()
+    def frozen_latent(self, spec: Tensor | Clips, frames: Tensor | None = None) -> Clips:
+        """(frames // 8, 544): the frozen encoder's output, which need be computed only once."""
+        if self.autoencoder is None:
+            raise InputError("a model with fusion=None has no autoencoder")
+        return self.autoencoder.latent(standardised_images(as_clips(spec, frames)))

@@ -1,0 +1,166 @@
+"""Self-attention within packed clips, a clip and a head at a time, with no padding and no mask.
+
+    projected  (rows, 3, heads, width): queries, keys and values
+    offsets    clip b is rows offsets[b] to offsets[b + 1]
+    weights    (BLOCK, steps): the softmax for one block of queries; backward computes it again
+
+Made for clips of up to a few hundred steps, whose keys and values stay in the cache.
+"""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fastser.kernels.numba import runs
+from fastser.kernels.numba.arrays import as_array, empty
+from fastser.kernels.numba.elementary import exp, maximum
+from fastser.kernels.numba.jit import inline, kernel
+from fastser.kernels.numba.simd import LANES, load, splat, store, total, where
+from fastser.kernels.numba.threads import run_parallel
+from fastser.kernels.numba.tiles import WIDTH, element, multiply, whole_panels
+
+BLOCK = 96
+QUERY, KEY, VALUE = range(3)
+
+
+def forward(projected: Tensor, offsets: Tensor) -> Tensor:
+    output = empty(projected[:, 0].shape, projected.dtype)
+    _run(_attend, offsets, output, projected)
+    return output
+
+
+def backward(upstream: Tensor, projected: Tensor, offsets: Tensor) -> Tensor:
+    gradient = empty(projected.shape, projected.dtype)
+    _run(_attend_backward, offsets, gradient, upstream, projected)
+    return gradient
+
+
+def _run(attend: Any, offsets: Tensor, *tensors: Tensor) -> None:
+    """Threads share out the heads, which are equal work whatever the clips' lengths."""
+    rows, _, heads, _ = tensors[-1].shape
+    longest = int(offsets.diff().max())
+    arrays = map(as_array, (offsets, *tensors))
+    run_parallel(attend, heads, longest, *arrays, grain=1 + 256 // (rows + 1))
+
+
+@kernel
+def _new_panels(like: Any, depth: int, columns: int) -> Any:
+    return np.zeros((whole_panels(columns) // WIDTH, depth, WIDTH), like.dtype)
+
+
+@kernel
+def _pack(panels: Any, matrix: Any) -> None:
+    depth, columns = matrix.shape
+    for first in range(0, columns, WIDTH):
+        for k in range(depth):
+            runs.copy(panels[first // WIDTH, k], matrix[k, first:], min(WIDTH, columns - first))
+
+
+@kernel
+def _pack_transposed(panels: Any, matrix: Any) -> None:
+    columns, depth = matrix.shape
+    for column in range(columns):
+        panel, lane = np.uint64(column // WIDTH), np.uint64(column % WIDTH)
+        for k in range(depth):
+            panels[panel, np.uint64(k), lane] = element(matrix, (column, k))
+
+
+@kernel
+def _unpack(target: Any, source: Any) -> None:
+    for row in range(len(target)):
+        runs.copy(target[row], source[row], target.shape[1])
+
+
+@kernel
+def _weigh(weights: Any, queries: Any, keys: Any, steps: int) -> None:
+    """The softmax of the scaled scores; zero from `steps` to the end of its vector."""
+    count, width = queries.shape
+    multiply(weights, queries, keys, count, width, steps, False)
+    lanes = np.empty(LANES, weights.dtype)
+    for row in range(count):
+        for step in range(steps, whole_panels(steps)):
+            weights[row, step] = -np.inf
+        highest = load(weights, (row, 0))
+        for step in range(LANES, steps, LANES):
+            highest = maximum(highest, load(weights, (row, step)))
+        store(lanes, 0, highest)
+        peak = lanes[0]
+        for lane in range(1, LANES):
+            peak = max(peak, lanes[lane])
+        mass = splat(weights, 0)
+        for step in range(0, steps, LANES):
+            score = (load(weights, (row, step)) - peak) * (1 / np.sqrt(width))
+            weight = where(score < -60, 0, exp(score))  # Nor may denormals slow the products.
+            store(weights, (row, step), weight)
+            mass += weight
+        share = 1 / total(mass)
+        for step in range(0, steps, LANES):
+            store(weights, (row, step), load(weights, (row, step)) * share)
+
+
+@inline
+def _softmax_backward(d_weights: Any, weights: Any, count: int, steps: int, scale: float) -> None:
+    for row in range(count):
+        for step in range(steps, whole_panels(steps)):
+            d_weights[row, step] = 0
+        products = splat(weights, 0)
+        for step in range(0, steps, LANES):
+            products += load(d_weights, (row, step)) * load(weights, (row, step))
+        mean = total(products)
+        for step in range(0, steps, LANES):
+            centred = load(d_weights, (row, step)) - mean
+            store(d_weights, (row, step), centred * load(weights, (row, step)) * scale)
+
+
+@kernel
+def _attend(start: int, stop: int, longest: int, offsets: Any, output: Any, projected: Any) -> None:
+    width = projected.shape[3]
+    keys, values = _new_panels(output, width, longest), _new_panels(output, longest, width)
+    weights = np.empty((BLOCK, whole_panels(longest)), output.dtype)
+    mixed = np.empty((BLOCK, whole_panels(width)), output.dtype)
+    for clip in range(len(offsets) - 1):
+        first, end = offsets[clip], offsets[clip + 1]
+        for head in range(start, stop):
+            _pack_transposed(keys, projected[first:end, KEY, head])
+            _pack(values, projected[first:end, VALUE, head])
+            for top in range(first, end, BLOCK):
+                count = min(BLOCK, end - top)
+                _weigh(weights, projected[top : top + count, QUERY, head], keys, end - first)
+                multiply(mixed, weights, values, count, end - first, width, False)
+                _unpack(output[top : top + count, head], mixed)
+
+
+@kernel
+def _attend_backward(
+    start: int, stop: int, longest: int, offsets: Any, gradient: Any, upstream: Any, projected: Any
+) -> None:
+    width, dtype = projected.shape[3], gradient.dtype
+    keys, values = _new_panels(gradient, width, longest), _new_panels(gradient, width, longest)
+    right = _new_panels(gradient, longest, width)
+    weights = np.empty((BLOCK, whole_panels(longest)), dtype)
+    d_scores = np.empty((BLOCK, whole_panels(longest)), dtype)
+    sums = np.empty((3, longest, whole_panels(width)), dtype)
+    for clip in range(len(offsets) - 1):
+        first, end = offsets[clip], offsets[clip + 1]
+        steps = end - first
+        for head in range(start, stop):
+            _pack_transposed(keys, projected[first:end, KEY, head])
+            _pack_transposed(values, projected[first:end, VALUE, head])
+            for top in range(first, end, BLOCK):
+                count, later = min(BLOCK, end - top), top > first
+                queries, d_output = (
+                    projected[top : top + count, QUERY, head],
+                    upstream[top : top + count, head],
+                )
+                _weigh(weights, queries, keys, steps)
+                multiply(d_scores, d_output, values, count, width, steps, False)
+                _softmax_backward(d_scores, weights, count, steps, 1 / np.sqrt(width))
+                _pack(right, d_output)
+                multiply(sums[VALUE], weights.T, right, steps, count, width, later)
+                _pack(right, queries)
+                multiply(sums[KEY], d_scores.T, right, steps, count, width, later)
+                _pack(right, projected[first:end, KEY, head])
+                multiply(sums[QUERY, top - first :], d_scores, right, count, steps, width, False)
+            for part in range(3):
+                _unpack(gradient[first:end, part, head], sums[part])

@@ -1,0 +1,226 @@
+"""Convolution, bias, ReLU and max-pool over packed clips, backward. See convolution.py's legend.
+
+    pieces   the vectors that cover one filter's patch of the band, as offsets from its corner
+    taps     (filters, pieces, LANES): the weights, or their gradient, in that layout
+
+Of each 2x2 window only the winner has a gradient, and only if ReLU let it through. So this lists
+the winners of each filter and visits just their patches: at most a quarter of the dense work.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fastser.kernels.numba import runs
+from fastser.kernels.numba.arrays import as_array, empty
+from fastser.kernels.numba.convolution import SILENT, fill_band, new_band
+from fastser.kernels.numba.jit import inline, kernel
+from fastser.kernels.numba.simd import LANES, load, load_part, splat, store, total
+from fastser.kernels.numba.threads import run_parallel
+from fastser.kernels.numba.tiles import element
+
+GROUP = 6  # Pieces at a time: enough to hide an FMA's latency, few enough to stay in registers.
+ROWS_PER_SUM = 64  # Float32 sums move to float64 this often, or a batch's would lose three digits.
+
+
+def backward(
+    upstream: Tensor,
+    winners: Tensor,
+    rows: Tensor,
+    weight: Tensor,
+    offsets: Tensor,
+    new_offsets: Tensor,
+    for_rows: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the rows (empty unless `for_rows`), the weight and the bias."""
+    filters, channels, size, _ = weight.shape
+    span = size * channels
+    lines = F.pad(weight.detach().permute(0, 2, 3, 1).flatten(2), (0, -span % LANES))
+    taps = lines.reshape(filters, -1, LANES)
+    used = taps.shape[1]
+    taps = F.pad(taps, (0, 0, 0, -used % GROUP))
+    row_gradient = empty((len(rows) * for_rows, *rows.shape[1:]), rows.dtype)
+    tensors = (
+        row_gradient.flatten(1),
+        upstream,
+        winners,
+        rows.flatten(1),
+        offsets,
+        new_offsets,
+        taps,
+    )
+    arrays = [as_array(tensor) for tensor in tensors]
+
+    def run_share(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        band, band_gradient = (new_band(rows, size, size + 1) for _ in range(2))
+        grid = np.arange(size)[:, None] * band.shape[1] + np.arange(0, span, LANES)
+        pieces = np.resize(grid, taps.shape[1])  # The extra ones have zero weights.
+        sums = np.zeros(taps.shape), np.zeros(filters)
+        scratch = band, band_gradient, torch.zeros_like(taps).numpy()
+        _backpropagate(start, stop, *arrays, pieces, *scratch, *sums, size, channels)
+        return sums
+
+    shares = run_parallel(run_share, len(rows), grain=32)
+    tap_sums, bias_sums = (torch.from_numpy(sum(parts)) for parts in zip(*shares, strict=True))
+    by_line = tap_sums[:, :used].reshape(filters, size, -1)[..., :span]
+    weight_gradient = by_line.unflatten(2, (size, channels)).permute(0, 3, 1, 2)
+    return row_gradient, weight_gradient.contiguous().to(rows.dtype), bias_sums.to(rows.dtype)
+
+
+@inline
+def _list_winners(
+    corners: Any,
+    gradients: Any,
+    upstream: Any,
+    winners: Any,
+    row: int,
+    filter_: int,
+    channels: int,
+    line: int,
+) -> int:
+    """Where in the band each live winner's patch starts, and its gradient; returns their number."""
+    count = 0
+    for column in range(winners.shape[1]):
+        winner = np.int64(element(winners, (row, column, filter_)))
+        slot = np.uint64(count)
+        corners[slot] = (winner >> 1) * line + (2 * column + (winner & 1)) * channels
+        gradients[slot] = element(upstream, (row, column, filter_))
+        count += winner != SILENT
+    return count
+
+
+@inline
+def _add_to(array: Any, index: Any, vector: Any) -> None:
+    store(array, index, load(array, index) + vector)
+
+
+@inline
+def _gather(
+    tap_gradient: Any,
+    filter_: int,
+    band: Any,
+    pieces: Any,
+    corners: Any,
+    gradients: Any,
+    count: int,
+) -> None:
+    """Add each winner's patch, times its gradient, to the filter's gradient."""
+    for first in range(0, len(pieces), GROUP):
+        p0, p1, p2, p3, p4, p5 = _group(pieces, first)
+        s0 = s1 = s2 = s3 = s4 = s5 = splat(band, 0)
+        for index in range(count):
+            corner, gradient = element(corners, index), element(gradients, index)
+            s0 += load(band, corner + p0) * gradient
+            s1 += load(band, corner + p1) * gradient
+            s2 += load(band, corner + p2) * gradient
+            s3 += load(band, corner + p3) * gradient
+            s4 += load(band, corner + p4) * gradient
+            s5 += load(band, corner + p5) * gradient
+        _add_to(tap_gradient, (filter_, first, 0), s0)
+        _add_to(tap_gradient, (filter_, first + 1, 0), s1)
+        _add_to(tap_gradient, (filter_, first + 2, 0), s2)
+        _add_to(tap_gradient, (filter_, first + 3, 0), s3)
+        _add_to(tap_gradient, (filter_, first + 4, 0), s4)
+        _add_to(tap_gradient, (filter_, first + 5, 0), s5)
+
+
+@inline
+def _scatter(
+    band_gradient: Any,
+    filter_: int,
+    taps: Any,
+    pieces: Any,
+    corners: Any,
+    gradients: Any,
+    count: int,
+) -> None:
+    """Add the filter, times each winner's gradient, to the gradient of that winner's patch."""
+    for first in range(0, len(pieces), GROUP):
+        p0, p1, p2, p3, p4, p5 = _group(pieces, first)
+        w0, w1 = load(taps, (filter_, first, 0)), load(taps, (filter_, first + 1, 0))
+        w2, w3 = load(taps, (filter_, first + 2, 0)), load(taps, (filter_, first + 3, 0))
+        w4, w5 = load(taps, (filter_, first + 4, 0)), load(taps, (filter_, first + 5, 0))
+        for index in range(count):
+            corner, gradient = element(corners, index), element(gradients, index)
+            _add_to(band_gradient, corner + p0, w0 * gradient)
+            _add_to(band_gradient, corner + p1, w1 * gradient)
+            _add_to(band_gradient, corner + p2, w2 * gradient)
+            _add_to(band_gradient, corner + p3, w3 * gradient)
+            _add_to(band_gradient, corner + p4, w4 * gradient)
+            _add_to(band_gradient, corner + p5, w5 * gradient)
+
+
+@inline
+def _group(pieces: Any, i: int) -> Any:
+    return pieces[i], pieces[i + 1], pieces[i + 2], pieces[i + 3], pieces[i + 4], pieces[i + 5]
+
+
+@inline
+def _sum(values: Any, count: int) -> Any:
+    running = splat(values, 0)
+    for start in range(0, count, LANES):
+        running += load_part(values, start, count - start)
+    return total(running)
+
+
+@inline
+def _drain(totals: Any, recent: Any) -> None:
+    for index in range(len(totals)):
+        totals[index] += recent[index]
+        recent[index] = 0
+
+
+@kernel
+def _backpropagate(
+    start: int,
+    stop: int,
+    row_gradient: Any,
+    upstream: Any,
+    winners: Any,
+    rows: Any,
+    offsets: Any,
+    new_offsets: Any,
+    taps: Any,
+    pieces: Any,
+    band: Any,
+    band_gradient: Any,
+    tap_gradient: Any,
+    tap_sums: Any,
+    bias_sums: Any,
+    size: int,
+    channels: int,
+) -> None:
+    """Takes the clips that start from row `start` to `stop`, so no two threads share a row."""
+    _, width, filters = winners.shape
+    reach, length, for_rows = size // 2, rows.shape[1], len(row_gradient) > 0
+    corners, gradients = np.empty(width, np.int64), np.empty(width, rows.dtype)
+    flat_band, flat_band_gradient = band.ravel(), band_gradient.ravel()
+    for clip in range(len(offsets) - 1):
+        first, end = offsets[clip], offsets[clip + 1]
+        if not start <= first < stop:
+            continue
+        for row in range(first, end if for_rows else first):
+            runs.clear(row_gradient[row], length)
+        for row in range(new_offsets[clip], new_offsets[clip + 1]):
+            top = first + 2 * (row - new_offsets[clip]) - reach
+            fill_band(band, rows, top, first, end, reach * channels)
+            for filter_ in range(filters):
+                count = _list_winners(
+                    corners, gradients, upstream, winners, row, filter_, channels, band.shape[1]
+                )
+                bias_sums[filter_] += _sum(gradients, count)
+                _gather(tap_gradient, filter_, flat_band, pieces, corners, gradients, count)
+                if for_rows:
+                    _scatter(flat_band_gradient, filter_, taps, pieces, corners, gradients, count)
+            if for_rows:
+                for line in range(max(first - top, 0), min(end - top, len(band))):
+                    runs.add(
+                        row_gradient[top + line], band_gradient[line, reach * channels :], length
+                    )
+                runs.clear(flat_band_gradient, len(flat_band_gradient))
+            if row % ROWS_PER_SUM == 0:
+                _drain(tap_sums.ravel(), tap_gradient.ravel())
+    _drain(tap_sums.ravel(), tap_gradient.ravel())

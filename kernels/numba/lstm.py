@@ -1,0 +1,198 @@
+"""An LSTM's recurrence over a packed sequence: every step's product and cell in one call.
+
+    gates    (rows, directions, 4 * size): the input's share of the gates, in PyTorch's order
+    offsets  step t is rows offsets[t] to offsets[t + 1], the longest sequences first
+    states   (directions, batch, size)
+    history  (directions, rows, size): the state that each row started from
+
+Sequences and directions are independent, so a thread takes one direction of every `groups`-th
+sequence through all steps without meeting the others. The hidden weights are read once a step,
+so the design stops paying when they outgrow the caches, at about 1024 units.
+"""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fastser.kernels.numba import runs
+from fastser.kernels.numba.arrays import as_array, empty
+from fastser.kernels.numba.elementary import sigmoid, tanh
+from fastser.kernels.numba.jit import inline, kernel
+from fastser.kernels.numba.simd import LANES, load_part, store_part
+from fastser.kernels.numba.threads import run_parallel, thread_count
+from fastser.kernels.numba.tiles import as_panels, multiply, whole_panels
+
+LARGEST_GROUP = 64  # Its gates and the weights then share the second-level cache.
+
+
+def forward(
+    gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor, offsets: Tensor
+) -> list[Tensor]:
+    """The output, the last states, the activated gates and the hidden and cell histories."""
+    rows, (directions, _, size) = len(gates), hidden.shape
+    output = empty((rows, directions * size), gates.dtype)
+    histories = [empty((directions, rows, size), gates.dtype) for _ in range(2)]
+    results = [_copy(hidden), _copy(cell), empty(gates.shape, gates.dtype), *histories]
+    _run(
+        _advance,
+        hidden,
+        output.view(rows, directions, size),
+        *results,
+        gates,
+        as_panels(weight.mT),
+        offsets,
+    )
+    return [output, *results]
+
+
+def backward(
+    upstream: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    weight: Tensor,
+    activations: Tensor,
+    cells: Tensor,
+    offsets: Tensor,
+) -> list[Tensor]:
+    """From the gradients of the output and the last states, those of the gates and first states."""
+    results = [empty(activations.shape, activations.dtype), _copy(hidden), _copy(cell)]
+    upstream = upstream.unflatten(1, (len(hidden), -1))
+    _run(_retreat, hidden, *results, upstream, activations, cells, as_panels(weight), offsets)
+    return results
+
+
+def _copy(state: Tensor) -> Tensor:
+    return state.new_empty(state.shape).copy_(state)
+
+
+def _run(recur: Any, state: Tensor, *tensors: Tensor) -> None:
+    directions, batch, _ = state.shape
+    # Under four sequences a group would leave its tile's rows idle.
+    per_direction = min(-(-thread_count() // directions), -(-batch // 4))
+    groups = per_direction * -(-batch // (per_direction * LARGEST_GROUP))
+    run_parallel(recur, directions * groups, groups, *map(as_array, tensors))
+
+
+@inline
+def _step_rows(offsets: Any, turn: int, backwards: bool, group: int, groups: int) -> Any:
+    """The group's first row in the `turn`-th step taken, and how many of its sequences are live."""
+    step = len(offsets) - 2 - turn if backwards else turn
+    live = offsets[step + 1] - offsets[step]
+    return offsets[step] + group, (live - group + groups - 1) // groups
+
+
+@inline
+def _load_gates(gates: Any, unit: int, size: int) -> Any:
+    left = size - unit
+    return (
+        load_part(gates, unit, left),
+        load_part(gates, size + unit, left),
+        load_part(gates, 2 * size + unit, left),
+        load_part(gates, 3 * size + unit, left),
+    )
+
+
+@inline
+def _store_gates(gates: Any, unit: int, size: int, values: Any) -> None:
+    for gate in range(4):
+        store_part(gates, gate * size + unit, values[gate], size - unit)
+
+
+@kernel
+def _advance(
+    start: int,
+    stop: int,
+    groups: int,
+    output: Any,
+    hidden: Any,
+    cell: Any,
+    activations: Any,
+    hiddens: Any,
+    cells: Any,
+    gates: Any,
+    panels: Any,
+    offsets: Any,
+) -> None:
+    _, batch, size = hidden.shape
+    state = np.empty((batch // groups + 1, size), gates.dtype)
+    recurrent = np.empty((len(state), whole_panels(4 * size)), gates.dtype)
+    for task in range(start, stop):
+        way, group = task // groups, task % groups
+        for sequence in range(group, batch, groups):
+            runs.copy(state[sequence // groups], hidden[way, sequence], size)
+        for turn in range(len(offsets) - 1):
+            first, live = _step_rows(offsets, turn, way == 1, group, groups)
+            multiply(recurrent, state, panels[way], live, size, 4 * size, False)
+            for member in range(live):
+                row, sequence = first + member * groups, group + member * groups
+                runs.copy(hiddens[way, row], state[member], size)
+                for unit in range(0, size, LANES):
+                    left = size - unit
+                    x, h = (
+                        _load_gates(gates[row, way], unit, size),
+                        _load_gates(recurrent[member], unit, size),
+                    )
+                    i, f, g, o = (
+                        sigmoid(x[0] + h[0]),
+                        sigmoid(x[1] + h[1]),
+                        tanh(x[2] + h[2]),
+                        sigmoid(x[3] + h[3]),
+                    )
+                    _store_gates(activations[row, way], unit, size, (i, f, g, o))
+                    before = load_part(cell, (way, sequence, unit), left)
+                    after = f * before + i * g
+                    store_part(cells, (way, row, unit), before, left)
+                    store_part(cell, (way, sequence, unit), after, left)
+                    store_part(state, (member, unit), o * tanh(after), left)
+                runs.copy(output[row, way], state[member], size)
+        for sequence in range(group, batch, groups):
+            runs.copy(hidden[way, sequence], state[sequence // groups], size)
+
+
+@kernel
+def _retreat(
+    start: int,
+    stop: int,
+    groups: int,
+    d_gates: Any,
+    d_hidden: Any,
+    d_cell: Any,
+    upstream: Any,
+    activations: Any,
+    cells: Any,
+    panels: Any,
+    offsets: Any,
+) -> None:
+    _, batch, size = d_hidden.shape
+    d_state = np.empty((batch // groups + 1, whole_panels(size)), d_gates.dtype)
+    d_step = np.empty((len(d_state), 4 * size), d_gates.dtype)
+    for task in range(start, stop):
+        way, group = task // groups, task % groups
+        for sequence in range(group, batch, groups):
+            runs.copy(d_state[sequence // groups], d_hidden[way, sequence], size)
+        for turn in range(len(offsets) - 1):
+            first, live = _step_rows(offsets, turn, way == 0, group, groups)
+            for member in range(live):
+                row, sequence = first + member * groups, group + member * groups
+                for unit in range(0, size, LANES):
+                    left = size - unit
+                    i, f, g, o = _load_gates(activations[row, way], unit, size)
+                    before = load_part(cells, (way, row, unit), left)
+                    squashed = tanh(f * before + i * g)
+                    dh = load_part(d_state, (member, unit), left) + load_part(
+                        upstream, (row, way, unit), left
+                    )
+                    dc = load_part(d_cell, (way, sequence, unit), left) + dh * o * (
+                        1 - squashed * squashed
+                    )
+                    store_part(d_cell, (way, sequence, unit), dc * f, left)
+                    d_input, d_forget = dc * g * i * (1 - i), dc * before * f * (1 - f)
+                    d_candidate, d_output = dc * i * (1 - g * g), dh * squashed * o * (1 - o)
+                    _store_gates(
+                        d_step[member], unit, size, (d_input, d_forget, d_candidate, d_output)
+                    )
+                runs.copy(d_gates[row, way], d_step[member], 4 * size)
+            multiply(d_state, d_step, panels[way], live, 4 * size, size, False)
+        for sequence in range(group, batch, groups):
+            runs.copy(d_hidden[way, sequence], d_state[sequence // groups], size)

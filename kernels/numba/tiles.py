@@ -1,0 +1,88 @@
+"""Small matrix products held in registers, for kernels that fuse work around a product.
+
+A tile is 4 rows by `WIDTH` columns: eight registers, which keeps two FMA units with a latency of
+four cycles busy. The right-hand matrix is cut into panels (panel, depth, WIDTH), each of which
+stays in the first-level cache while the rows pass by. Large products belong to BLAS.
+"""
+
+from typing import Any
+
+import torch.nn.functional as F
+from numba import intp
+from numba.extending import intrinsic
+from torch import Tensor
+
+from fastser.kernels.numba.jit import inline, kernel
+from fastser.kernels.numba.simd import LANES, _address, load_wide, splat_wide, store
+
+WIDTH = 2 * LANES
+
+
+@intrinsic
+def element(_: Any, array: Any, index: Any) -> Any:
+    """`array[index]` without the test for a negative index, which would double a hot loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(
+            _address(context, builder, signature, args, context.get_constant(intp, 1))
+        )
+
+    return array.dtype(array, index), generate
+
+
+def as_panels(matrix: Tensor) -> Tensor:
+    """(..., depth, columns) to (..., panels, depth, WIDTH), with zeros to fill the last panel."""
+    filled = F.pad(matrix.detach(), (0, -matrix.shape[-1] % WIDTH))
+    return filled.unflatten(-1, (-1, WIDTH)).transpose(-3, -2).contiguous()
+
+
+@inline
+def whole_panels(columns: int) -> int:
+    return (columns + WIDTH - 1) // WIDTH * WIDTH
+
+
+@inline
+def accumulate(
+    tile: Any, left: Any, starts: Any, panels: Any, panel: int, first: int, depth: int
+) -> Any:
+    """Add to each row of `tile` the `depth` values of `left` from its (row, column) in `starts`
+    on, times that many rows of a panel from `first` on."""
+    a, b, c, d = tile
+    for k in range(depth):
+        right = load_wide(panels, (panel, first + k, 0), WIDTH)
+        a += right * element(left, (starts[0][0], starts[0][1] + k))
+        b += right * element(left, (starts[1][0], starts[1][1] + k))
+        c += right * element(left, (starts[2][0], starts[2][1] + k))
+        d += right * element(left, (starts[3][0], starts[3][1] + k))
+    return a, b, c, d
+
+
+@kernel
+def multiply(
+    out: Any, left: Any, panels: Any, rows: int, depth: int, columns: int, add: bool
+) -> None:
+    """Set `out[:rows, :columns]` to `left[:rows, :depth]` times `panels`, or add that to it.
+
+    `out` must have room for whole panels.
+    """
+    zero = splat_wide(out, 0, WIDTH)
+    last = rows - 1
+    for panel in range(whole_panels(columns) // WIDTH):
+        column = panel * WIDTH
+        for row in range(0, rows, 4):
+            # Past the last row a tile repeats it, and writes the same values again.
+            i = (row, min(row + 1, last), min(row + 2, last), min(row + 3, last))
+            tile = (zero, zero, zero, zero)
+            if add:
+                tile = (
+                    load_wide(out, (i[0], column), WIDTH),
+                    load_wide(out, (i[1], column), WIDTH),
+                    load_wide(out, (i[2], column), WIDTH),
+                    load_wide(out, (i[3], column), WIDTH),
+                )
+            starts = ((i[0], 0), (i[1], 0), (i[2], 0), (i[3], 0))
+            tile = accumulate(tile, left, starts, panels, panel, 0, depth)
+            store(out, (i[0], column), tile[0])
+            store(out, (i[1], column), tile[1])
+            store(out, (i[2], column), tile[2])
+            store(out, (i[3], column), tile[3])

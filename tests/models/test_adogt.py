@@ -1,0 +1,123 @@
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import fastser
+from fastser.diagnostics.stock import StockADoGT
+from fastser.models import ADoGT, Autoencoder
+from fastser.nn import Clips
+
+FRAMES = torch.tensor([45, 8, 71, 17])
+
+
+@pytest.fixture
+def spec():
+    torch.manual_seed(0)
+    return torch.randn(4, 80, 129) * 2 - 3
+
+
+@pytest.fixture(params=["numba", "reference"])
+def backend(request):
+    with fastser.use_backend(request.param):
+        yield
+
+
+def outputs_and_gradients(model, spec):
+    out = model(spec, FRAMES)
+    labels = torch.tensor([0, 1, 1, 0])
+    loss = F.cross_entropy(out.logits, labels) + F.cross_entropy(
+        out.domain_logits["sex"], 1 - labels
+    )
+    loss.backward()
+    return out, {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+
+
+def test_values_and_gradients_are_those_of_the_padded_stock_model(spec, backend):
+    model = ADoGT(3, {"sex": 2}, dropout=0)
+    expected = outputs_and_gradients(StockADoGT.like(model).double(), spec.double())
+    found = outputs_and_gradients(model, spec)
+    torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("fusion", ["tgfm", "transformer_c", "concatenate", None])
+def test_a_clip_gives_its_own_result_whatever_its_padding_and_neighbours(spec, fusion, backend):
+    model = ADoGT(fusion=fusion).eval()
+    alone = [
+        model(clip[None, :length]).embedding for clip, length in zip(spec, FRAMES, strict=True)
+    ]
+    spec[torch.arange(80) >= FRAMES[:, None]] = torch.nan
+    torch.testing.assert_close(
+        model(spec, FRAMES).embedding, torch.cat(alone), rtol=1e-4, atol=1e-6
+    )
+
+
+def test_a_kept_latent_changes_nothing(spec):
+    model = ADoGT().eval()
+    clips = Clips.from_padded(spec, FRAMES)
+    assert torch.equal(
+        model(clips, latent=model.frozen_latent(clips)).logits, model(spec, FRAMES).logits
+    )
+    with pytest.raises(fastser.InputError, match="latent"):
+        model(clips, latent=model.frozen_latent(spec))
+
+
+def test_reversal_negates_the_encoders_gradient_and_not_the_heads(spec):
+    model = ADoGT(domains={"language": 2}).eval()
+    watched = [model.encoder[0].weight, model.domain_heads["language"].weight]
+
+    def gradients(coefficient):
+        model.reversal.coefficient = coefficient
+        return torch.autograd.grad(
+            model(spec, FRAMES).domain_logits["language"][:, 0].sum(), watched
+        )
+
+    (encoder, head), (plain_encoder, plain_head) = gradients(1.0), gradients(-1.0)
+    assert plain_encoder.abs().max() > 0
+    torch.testing.assert_close((encoder, head), (-plain_encoder, plain_head), rtol=0, atol=0)
+
+
+def test_silence_gives_finite_values_and_gradients():
+    out, gradients = outputs_and_gradients(ADoGT(2, {"sex": 2}), torch.full((4, 80, 129), -13.8))
+    assert all(tensor.isfinite().all() for tensor in (out.logits, *gradients.values()))
+
+
+def test_autocast_stays_close_to_float32(spec):
+    model = ADoGT(2, {"sex": 2}).eval()
+    with torch.autocast("cpu", torch.bfloat16):
+        out, gradients = outputs_and_gradients(model, spec)
+    torch.testing.assert_close(out.logits.float(), model(spec, FRAMES).logits, rtol=0, atol=5e-3)
+    assert all(g.dtype == torch.float32 and g.isfinite().all() for g in gradients.values())
+
+
+def test_copies_give_the_same_result(spec):
+    model = ADoGT().eval()
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert torch.equal(twin(spec, FRAMES).logits, model(spec, FRAMES).logits)
+
+
+def test_the_autoencoders_loss_covers_each_clips_own_frames(spec, backend):
+    autoencoder = Autoencoder()
+    alone = [
+        autoencoder.loss(clip[None, :length]) for clip, length in zip(spec, FRAMES, strict=True)
+    ]
+    expected = (torch.stack(alone) * FRAMES).sum() / FRAMES.sum()
+    torch.testing.assert_close(autoencoder.loss(spec, FRAMES), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "frames", "message"),
+    [
+        ((2, 20, 129), [20, 7], r"frames\[1\] is 7, but must be at least 8"),
+        ((2, 20, 129), [21, 8], r"frames\[0\] is 21, but must be at most 20"),
+        ((2, 20, 129), [20], "frames must be 2 integers"),
+        ((2, 20, 129), [20.0, 9.5], "frames must be 2 integers"),
+        ((2, 129, 20), None, r"spec must hold floats of shape \(batch, frames, 129\)"),
+        ((0, 20, 129), None, "no clips"),
+    ],
+)
+def test_bad_input_is_named(shape, frames, message):
+    with pytest.raises(fastser.InputError, match=message):
+        ADoGT(fusion=None)(torch.zeros(shape), frames)

@@ -1,0 +1,87 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import fastser
+from fastser.nn import LSTM
+
+OPTIONS = st.fixed_dictionaries(
+    {
+        "input_size": st.integers(1, 20),
+        "hidden_size": st.integers(1, 40),
+        "num_layers": st.integers(2, 3),
+        "bias": st.booleans(),
+        "batch_first": st.booleans(),
+        "dropout": st.sampled_from([0, 0.4]),
+        "bidirectional": st.booleans(),
+    }
+)
+LENGTHS = st.lists(st.integers(1, 7), min_size=1, max_size=9) | st.just([2, 3] * 70)
+
+
+def results(lstm, padded, state, lengths, form):
+    """Outputs and gradients; `nn.LSTM` has no `lengths`, so it packs and pads instead."""
+    torch.manual_seed(1)
+    if form == "unbatched":
+        output, last = lstm(
+            padded.select(1 - lstm.batch_first, 0), state and [s[:, 0] for s in state]
+        )
+    elif form == "dense":
+        output, last = lstm(padded, state)
+    elif form == "lengths" and isinstance(lstm, LSTM):
+        output, last = lstm(padded, state, lengths=lengths)
+    else:
+        packed = pack_padded_sequence(padded, lengths, lstm.batch_first, enforce_sorted=False)
+        packed, last = lstm(packed, state)
+        output, _ = pad_packed_sequence(packed, lstm.batch_first, total_length=7)
+    loss = sum((part * torch.randn(part.shape)).sum() for part in (output, *last))
+    return output, last, torch.autograd.grad(loss, [padded, *(state or ()), *lstm.parameters()])
+
+
+@pytest.mark.parametrize("form", ["dense", "unbatched", "packed", "lengths"])
+@given(options=OPTIONS, lengths=LENGTHS, stateful=st.booleans())
+def test_matches_torch_with_the_same_dropout(form, options, lengths, stateful):
+    torch.manual_seed(0)
+    stock, ours = nn.LSTM(**options), LSTM(**options)
+    ours.load_state_dict(stock.state_dict())
+    steps = (len(lengths), 7) if stock.batch_first else (7, len(lengths))
+    padded = torch.randn(*steps, stock.input_size, requires_grad=True)
+    shape = (stock.num_layers * (1 + stock.bidirectional), len(lengths), stock.hidden_size)
+    state = tuple(torch.randn(shape, requires_grad=True) for _ in range(2)) if stateful else None
+    found, expected = (results(lstm, padded, state, lengths, form) for lstm in (ours, stock))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=5e-5)
+
+
+def test_gradcheck():
+    lstm = LSTM(2, 3, bidirectional=True).double()
+    padded = torch.randn(4, 2, 2, dtype=torch.float64, requires_grad=True)
+    with fastser.use_backend("numba"):
+        assert torch.autograd.gradcheck(lambda x: lstm(x, lengths=[4, 2])[0], padded)
+
+
+def test_the_output_may_be_changed_in_place():
+    lstm = LSTM(2, 3)
+    lstm(torch.randn(4, 2, 2))[0].relu_().sum().backward()
+    assert lstm.weight_hh_l0.grad.abs().sum() > 0
+
+
+def test_projections_go_to_torch_unless_the_kernel_was_asked_for():
+    lstm = LSTM(2, 5, proj_size=3)
+    assert lstm(torch.randn(4, 2, 2), lengths=[4, 1])[0].shape == (4, 2, 3)
+    with fastser.use_backend("numba"), pytest.raises(fastser.BackendError, match="proj_size"):
+        lstm(torch.randn(4, 2, 2))
+
+
+def test_bad_input_is_named():
+    lstm, padded = LSTM(2, 3), torch.randn(4, 2, 2)
+    with pytest.raises(fastser.InputError, match=r"lengths\[1\] is 5"):
+        lstm(padded, lengths=[4, 5])
+    with pytest.raises(RuntimeError, match=r"hidden\[1\] size"):
+        lstm(padded, (torch.zeros(1, 2, 3), torch.zeros(1, 9, 3)))
+    with pytest.raises(RuntimeError, match="input_size"):
+        lstm(torch.randn(4, 2, 7))
+    with pytest.raises(fastser.InputError, match="batch_sizes"):
+        lstm(nn.utils.rnn.PackedSequence(padded.flatten(0, 1), torch.tensor([2, 6])))

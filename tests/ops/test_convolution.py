@@ -1,0 +1,76 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastser
+from fastser.ops.convolution import conv_relu
+from fastser.reference.convolution import conv_transpose
+
+
+def clip_by_clip(layer, rows, lengths):
+    images = (clip.permute(2, 0, 1) for clip in rows.split(lengths))
+    return torch.cat([layer(image).permute(1, 2, 0) for image in images])
+
+
+@pytest.mark.parametrize("backend", ["numba", "reference"])
+@given(
+    lengths=st.lists(st.integers(2, 30), min_size=1, max_size=5),
+    bins=st.integers(2, 12),
+    channels=st.integers(1, 18),
+    filters=st.integers(1, 35),
+    size=st.sampled_from([1, 3, 5]),
+    layer=st.sampled_from([(1, True), (1, False), (2, False), (3, False)]),
+)
+def test_each_clip_is_convolved_as_if_alone(backend, lengths, bins, channels, filters, size, layer):
+    torch.manual_seed(0)
+    stride, pool = layer
+    shapes = [(sum(lengths), bins, channels), (filters, channels, size, size), (filters,)]
+    rows, weight, bias = leaves = [
+        torch.randn(s, dtype=torch.float64, requires_grad=pool) for s in shapes
+    ]
+
+    def alone(image):
+        return F.max_pool2d(F.conv2d(image, weight, bias, stride, size // 2).relu(), 1 + pool)
+
+    expected = clip_by_clip(alone, rows, lengths)
+    with fastser.use_backend(backend):
+        found, _ = conv_relu(rows, torch.tensor(lengths), weight, bias, stride, pool)
+    torch.testing.assert_close(found, expected)
+    if pool:
+        upstream = torch.randn_like(expected)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y, leaves, upstream) for y in (found, expected))
+        )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_each_clip_is_deconvolved_as_if_alone(stride):
+    rows, weight, bias, lengths = (
+        torch.randn(9, 5, 3),
+        torch.randn(3, 2, 3, 3),
+        torch.randn(2),
+        [1, 6, 2],
+    )
+
+    def alone(image):
+        return F.conv_transpose2d(image, weight, bias, stride, 1, (stride - 1, 0))
+
+    found = conv_transpose(rows, torch.tensor(lengths), weight, bias, stride)
+    torch.testing.assert_close(found, clip_by_clip(alone, rows, lengths))
+
+
+@pytest.mark.parametrize("corner", range(4))
+def test_nan_passes_through_relu_and_the_pool(corner):
+    rows = torch.ones(4).index_fill(0, torch.tensor(corner), torch.nan).view(2, 2, 1)
+    output, _ = conv_relu(
+        rows, torch.tensor([2]), torch.ones(1, 1, 1, 1), torch.zeros(1), pool=True
+    )
+    assert output.isnan().all()
+
+
+@pytest.mark.parametrize("lengths", [[4, 5], [12, -4], [3]])
+def test_lengths_that_do_not_match_the_rows_are_refused(lengths):
+    with pytest.raises(fastser.InputError, match="add up to the 8 rows"):
+        conv_relu(torch.ones(8, 4, 1), torch.tensor(lengths), torch.ones(1, 1, 3, 3), torch.ones(1))
