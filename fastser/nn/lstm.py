@@ -81,6 +81,7 @@ class LSTM(nn.LSTM):
         data, batch_sizes, order, rank = packed
         directions = 1 + self.bidirectional
         shape = (self.num_layers * directions, batch or int(batch_sizes[0]), self.hidden_size)
+        self._update_flat_weights()  # They may have been swapped, as by `functional_call`.
         self.check_input(data, batch_sizes)
         for index, given in enumerate(hx or ()):
             self.check_hidden_size(given, shape, f"Expected hidden[{index}] size {{}}, got {{}}")
