@@ -8,14 +8,15 @@ import math
 from functools import cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from fastser.kernels.numba.elementary import maximum, sqrt
-from fastser.kernels.numba.fft import Plan, lane_rows, load_frames, make_plan, read_power, transform
+from fastser.kernels.numba.fft import Plan, load_frames, make_plan, read_power, transform
+from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
 from fastser.kernels.numba.is10 import framing
-from fastser.kernels.numba.is10.banded import Banded, multiply_banded, pack_banded
+from fastser.kernels.numba.is10.spline import spline_matrix
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.simd import LANES, load, splat, store, where
+from fastser.kernels.numba.lanes import lane_rows, load_row, store_row
+from fastser.kernels.numba.simd import LANES, load, load_wide, splat, store, where
 
 LOWEST_PITCH, HIGHEST_PITCH = 52, 620
 
@@ -24,8 +25,9 @@ _POINTS = _N_FFT // 2 + 1  # Of the linear axis and of the logarithmic one.
 _AXIS_START = 25
 _OCTAVES = math.log2(framing.SAMPLE_RATE / 2 / _AXIS_START)
 _HARMONICS = 15
-_SHIFTS = tuple(int(_POINTS / _OCTAVES * math.log2(n + 1)) for n in range(_HARMONICS))
-_COMPRESSION = 0.85
+_SHIFTS = (_POINTS / _OCTAVES * np.log2(1 + np.arange(_HARMONICS))).astype(np.int64)
+_WEIGHTS = 0.85 ** np.arange(_HARMONICS, dtype=np.float32)
+_TILE = 8 * LANES  # Eight sums at a time keep both multipliers busy.
 _CANDIDATES = 3
 _VOICING_THRESHOLD = 0.75
 _ENVELOPE_STEP = 0.25
@@ -44,11 +46,12 @@ def pitch_contours(samples: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _to_octaves() -> Banded:
-    """A natural cubic spline from the bins to the logarithmic axis, as a matrix."""
-    knots = np.log2(np.arange(_POINTS).clip(0.5) * framing.SAMPLE_RATE / _N_FFT / _AXIS_START)
-    spline = CubicSpline(knots, np.eye(_POINTS), bc_type="natural")
-    return pack_banded(spline(np.linspace(0, _OCTAVES, _POINTS)), negligible=1e-4)
+def _to_octaves() -> Bands:
+    """From the bins to the logarithmic axis."""
+    octaves = np.log2(np.arange(_POINTS).clip(0.5) * framing.SAMPLE_RATE / _N_FFT / _AXIS_START)
+    spline = spline_matrix(octaves, np.linspace(0, _OCTAVES, _POINTS))
+    spline[abs(spline) < 1e-4] = 0  # A bin's weight falls fourfold with each bin of distance.
+    return find_bands(spline.T.astype(np.float32, order="C"))
 
 
 @kernel
@@ -56,24 +59,25 @@ def _find_pitch(
     samples: np.ndarray,
     window: np.ndarray,
     plan: Plan,
-    to_octaves: Banded,
+    to_octaves: Bands,
     work: np.ndarray,
     spectrum: np.ndarray,
     peaks: np.ndarray,
     voicing: np.ndarray,
     pitch: np.ndarray,
 ) -> None:
+    flat_work = work.reshape(-1)
     for first in range(0, pitch.shape[0], LANES):
         count = min(LANES, pitch.shape[0] - first)
         load_frames(work, samples, first * framing.HOP, framing.HOP, count, window)
         for n in range(window.shape[0], _N_FFT):
-            store(work, (n, 0), splat(work, 0))
+            store_row(work, n, splat(work, 0))
         transform(work, plan)
         read_power(work, plan, spectrum)
         for k in range(_POINTS):
-            store(spectrum, (k, 0), sqrt(load(spectrum, (k, 0))))
-        multiply_banded(to_octaves, spectrum, work)
-        _sum_subharmonics(work)
+            store_row(spectrum, k, sqrt(load_row(spectrum, k)))
+        apply_bands(spectrum, to_octaves, work)
+        _sum_subharmonics(flat_work)
         _find_peaks(work, peaks)
         for lane in range(count):
             strength, frequency = _best_candidate(work, peaks, lane)
@@ -82,18 +86,18 @@ def _find_pitch(
 
 
 @inline
-def _sum_subharmonics(work: np.ndarray) -> None:
-    """In place, on the first `_POINTS` rows."""
-    for point in range(_POINTS):
-        store(work, (point, 0), maximum(load(work, (point, 0)), 0.0))
-    for point in range(_POINTS, _POINTS + _SHIFTS[-1]):
-        store(work, (point, 0), splat(work, 0))
-    for point in range(_POINTS):
-        score, weight = splat(work, 0), 1.0
-        for shift in _SHIFTS:
-            score += load(work, (point + shift, 0)) * weight
-            weight *= _COMPRESSION
-        store(work, (point, 0), score)
+def _sum_subharmonics(rows: np.ndarray) -> None:
+    """In place, on `_POINTS` rows of `LANES` that lie in a flat array with room after them."""
+    for first in range(0, _POINTS * LANES, LANES):
+        store(rows, first, maximum(load(rows, first), 0.0))
+    for first in range(_POINTS * LANES, (_POINTS + _SHIFTS[-1]) * LANES + _TILE, LANES):
+        store(rows, first, splat(rows, 0))
+    for first in range(0, _POINTS * LANES, _TILE):
+        scores = load_wide(rows, first, _TILE)
+        for harmonic in range(1, _HARMONICS):
+            shifted = load_wide(rows, first + _SHIFTS[harmonic] * LANES, _TILE)
+            scores += shifted * _WEIGHTS[harmonic]
+        store(rows, first, scores)
 
 
 @inline
@@ -103,10 +107,10 @@ def _find_peaks(scores: np.ndarray, peaks: np.ndarray) -> None:
     They go into `peaks`, highest first and zero for none, followed by the mean score.
     """
     best = second = third = height = point = splat(scores, 0)
-    below, here = load(scores, (0, 0)), load(scores, (1, 0))
+    below, here = load_row(scores, 0), load_row(scores, 1)
     total = below + here
     for next_point in range(2, _POINTS):
-        above = load(scores, (next_point, 0))
+        above = load_row(scores, next_point)
         point += 1
         peak = where((here > below) & (here > above), here, 0.0)
         record = peak > height
@@ -116,10 +120,10 @@ def _find_peaks(scores: np.ndarray, peaks: np.ndarray) -> None:
         height = maximum(height, peak)
         total += above
         below, here = here, above
-    store(peaks, (0, 0), best)
-    store(peaks, (1, 0), second)
-    store(peaks, (2, 0), third)
-    store(peaks, (_CANDIDATES, 0), total / _POINTS)
+    store_row(peaks, 0, best)
+    store_row(peaks, 1, second)
+    store_row(peaks, 2, third)
+    store_row(peaks, _CANDIDATES, total / _POINTS)
 
 
 @inline

@@ -8,12 +8,13 @@ from functools import cache
 
 import numpy as np
 
-from fastser.kernels.numba.fft import Plan, lane_rows, load_frames, make_plan, read_power, transform
+from fastser.kernels.numba.fft import Plan, load_frames, make_plan, read_power, transform
+from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
 from fastser.kernels.numba.is10 import framing
-from fastser.kernels.numba.is10.banded import Banded, multiply_banded, pack_banded
 from fastser.kernels.numba.is10.line_spectrum import ORDER, line_spectral_frequencies
 from fastser.kernels.numba.jit import kernel
-from fastser.kernels.numba.simd import LANES, load, splat, store, store_part
+from fastser.kernels.numba.lanes import lane_rows, load_row, store_row
+from fastser.kernels.numba.simd import LANES, splat, store_part
 
 CEPSTRA = 15
 MEL_BANDS = 8
@@ -36,7 +37,7 @@ def spectral_contours(samples: np.ndarray) -> np.ndarray:
     """(32, frames): loudness, then the cepstra, the log mel bands and the line spectrum."""
     frames = framing.count_frames(len(samples))
     projection, cosines = _matrices()
-    sums = np.empty((len(projection.ends), frames), np.float32)
+    sums = np.empty((_CEPSTRAL_BANDS + MEL_BANDS + ORDER + 1, frames), np.float32)
     scratch = lane_rows(_N_FFT), lane_rows(_BINS)
     _project_power(samples, _NO_WINDOW, _WINDOW, make_plan(_N_FFT), projection, *scratch, sums)
     cepstral_bands, bands = sums[:_CEPSTRAL_BANDS], sums[_CEPSTRAL_BANDS : -ORDER - 1]
@@ -62,7 +63,7 @@ def _project_power(
     no_window: np.ndarray,
     window: np.ndarray,
     plan: Plan,
-    projection: Banded,
+    projection: Bands,
     work: np.ndarray,
     power: np.ndarray,
     sums: np.ndarray,
@@ -70,28 +71,29 @@ def _project_power(
     for first in range(0, sums.shape[1], LANES):
         count = min(LANES, sums.shape[1] - first)
         load_frames(work, samples, first * framing.HOP, framing.HOP, count, no_window)
-        previous = load(work, (0, 0))  # As in HTK, the first sample is its own predecessor.
+        previous = load_row(work, 0)  # As in HTK, the first sample is its own predecessor.
         for n in range(window.shape[0]):
-            sample = load(work, (n, 0))
-            store(work, (n, 0), (sample - previous * _PRE_EMPHASIS) * window[n])
+            sample = load_row(work, n)
+            store_row(work, n, (sample - previous * _PRE_EMPHASIS) * window[n])
             previous = sample
         for n in range(window.shape[0], _N_FFT):
-            store(work, (n, 0), splat(work, 0))
+            store_row(work, n, splat(work, 0))
         transform(work, plan)
         read_power(work, plan, power)
-        multiply_banded(projection, power, work)
+        apply_bands(power, projection, work)
         for row in range(sums.shape[0]):
-            store_part(sums, (row, first), load(work, (row, 0)), count)
+            store_part(sums, (row, first), load_row(work, row), count)
 
 
 @cache
-def _matrices() -> tuple[Banded, np.ndarray]:
+def _matrices() -> tuple[Bands, np.ndarray]:
     """From power to both filter banks and the autocorrelation; from log bands to cepstra."""
     banks = [_mel_filters(_CEPSTRAL_BANDS, 20, 8000), _mel_filters(MEL_BANDS, 20, 6500)]
     order = np.arange(CEPSTRA)[:, None]
     cosines = np.cos(np.pi * order * (np.arange(_CEPSTRAL_BANDS) + 0.5) / _CEPSTRAL_BANDS)
     cosines *= np.sqrt(2 / _CEPSTRAL_BANDS) * (1 + _LIFTER / 2 * np.sin(np.pi * order / _LIFTER))
-    return pack_banded(np.vstack([*banks, _autocorrelation_rows()])), cosines.astype(np.float32)
+    projection = np.vstack([*banks, _autocorrelation_rows()])
+    return find_bands(projection.T.astype(np.float32, order="C")), cosines.astype(np.float32)
 
 
 def _mel_filters(count: int, lowest: float, highest: float) -> np.ndarray:
@@ -107,6 +109,6 @@ def _autocorrelation_rows() -> np.ndarray:
     """(lags, bins): the Wiener-Khinchin sums at the lags of a lower rate, which is to resample."""
     frequencies = np.fft.rfftfreq(_N_FFT, 1 / framing.SAMPLE_RATE)
     rows = np.cos(2 * np.pi * np.outer(np.arange(ORDER + 1) / _PREDICTION_RATE, frequencies))
-    rows[:, 0] /= 2
+    rows[:, 0] *= 2  # The constant at twice its amplitude, which is how openSMILE's output has it.
     rows[:, _PREDICTION_BINS:] = 0
     return rows
