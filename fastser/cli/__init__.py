@@ -1,5 +1,6 @@
 """The `fastser` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -38,6 +39,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in a message and status 1, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A pipe on Windows cannot hold every file name.
     logger, notices = logging.getLogger("fastser"), Notices()
     logger.addHandler(notices)
     try:

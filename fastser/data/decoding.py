@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Generic, TypeVar, cast
 
 import numpy as np
 
-from fastser.data.audio import SAMPLE_RATE, AudioPath, read_audio
+from fastser.data.audio import SAMPLE_RATE, AudioPath, read_audio, split_segment
 from fastser.errors import InputError
 from fastser.progress import track
 
@@ -21,7 +22,9 @@ BatchFunction = Callable[[list[np.ndarray]], Iterable[Result]]
 
 _BATCH_CLIPS = 32
 _BATCH_SAMPLES = 120 * SAMPLE_RATE
-_MOST_THREADS = 8  # Each thread may hold a long recording.
+_CHUNK_BYTES = 16 * 2**20
+_AHEAD_BYTES = 128 * 2**20
+_MOST_THREADS = 8
 _SILENCE = 2.0**-15  # One step of 16-bit audio.
 
 logger = logging.getLogger(__name__)
@@ -35,6 +38,14 @@ class Outcome(Generic[Result]):
     result: Result | None = None
     problem: str | None = None
     silent: bool = False
+
+
+@dataclass
+class _Chunk:
+    """The clips that one thread takes at a time, and their size on disk."""
+
+    paths: list[str]
+    size: int = 0
 
 
 def map_audio(
@@ -60,8 +71,7 @@ def process_audio(
     threads = min(_thread_count(n_jobs), len(names))
     if threads == 0:
         return
-    size = min(_BATCH_CLIPS, -(-len(names) // threads))
-    chunks = [names[first : first + size] for first in range(0, len(names), size)]
+    chunks = _chunks(names, most_clips=min(_BATCH_CLIPS, -(-len(names) // threads)))
     done = _map_in_threads(partial(_process_chunk, function), chunks, threads)
     yield from track(itertools.chain.from_iterable(done), description, total=len(names))
 
@@ -89,27 +99,51 @@ def _thread_count(n_jobs: int | None) -> int:
     return n_jobs
 
 
+def _chunks(paths: list[str], most_clips: int) -> Iterator[_Chunk]:
+    chunk = _Chunk([])
+    for path in paths:
+        chunk.paths.append(path)
+        chunk.size += _stored_size(path)
+        if len(chunk.paths) == most_clips or chunk.size >= _CHUNK_BYTES:
+            yield chunk
+            chunk = _Chunk([])
+    if chunk.paths:
+        yield chunk
+
+
+def _stored_size(path: str) -> int:
+    """Guess a clip's weight, in bytes, without opening it."""
+    file, start, end = split_segment(path)
+    if end is not None:
+        return round(2 * SAMPLE_RATE * min(end - start, 3600))
+    try:
+        return Path(file).stat().st_size
+    except (OSError, ValueError):  # Decoding will say what is wrong.
+        return 0
+
+
 def _map_in_threads(
-    work: Callable[[list[str]], Result], chunks: list[list[str]], threads: int
+    work: Callable[[_Chunk], Result], chunks: Iterable[_Chunk], threads: int
 ) -> Iterator[Result]:
     """Like `Executor.map`, but never far ahead of a slow consumer, whose results would pile up."""
     if threads == 1:
         yield from map(work, chunks)
         return
     pool = ThreadPoolExecutor(threads)
-    pending: deque[Future[Result]] = deque()
+    pending: deque[tuple[Future[Result], int]] = deque()
     try:
         for chunk in chunks:
-            pending.append(pool.submit(work, chunk))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+            pending.append((pool.submit(work, chunk), chunk.size))
+            while len(pending) > 2 * threads or sum(size for _, size in pending) > _AHEAD_BYTES:
+                yield pending.popleft()[0].result()
+        while pending:
+            yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _process_chunk(function: BatchFunction[Result], paths: list[str]) -> list[Outcome[Result]]:
-    outcomes = [Outcome[Result](path) for path in paths]
+def _process_chunk(function: BatchFunction[Result], chunk: _Chunk) -> list[Outcome[Result]]:
+    outcomes: list[Outcome[Result]] = [Outcome(path) for path in chunk.paths]
     batch: list[tuple[Outcome[Result], np.ndarray]] = []
     for outcome in outcomes:
         try:

@@ -1,5 +1,8 @@
 """Read a manifest: a list of recordings as CSV, TSV, JSON lines or a DataFrame."""
 
+# Unlike `Path.exists`, `os.path.exists` does not raise on text that is too long to be a name.
+# ruff: noqa: PTH110
+
 import csv
 import io
 import itertools
@@ -149,11 +152,13 @@ def _locate_recordings(lines: list[Line], bases: list[Path], decimal_comma: bool
     """Make each path absolute, from the first of `bases` that has the files, and add its times."""
     paths = [_portable_path(where, row["path"]) for where, row in lines]
     sample = [split_segment(path)[0] for path in paths[:100] if not Path(path).is_absolute()]
-    found = (base for base in bases if any(os.path.exists(base / path) for path in sample))  # noqa: PTH110
+    found = (base for base in bases if any(os.path.exists(base / path) for path in sample))
     base = next(found, bases[0])
     rows = []
     for (where, row), relative in zip(lines, paths, strict=True):
         path = relative if PureWindowsPath(relative).drive else str(base / relative)
+        if not Path(path).suffix and not os.path.exists(path):
+            raise InputError(f"{where}: {relative!r} is not the name of a recording")
         start, end = (_seconds(where, row.get(name), decimal_comma) for name in ("start", "end"))
         if end is not None and end <= (start or 0):
             raise InputError(f"{where}: the end ({end} s) is not after the start")
@@ -165,7 +170,7 @@ def _locate_recordings(lines: list[Line], bases: list[Path], decimal_comma: bool
 def _portable_path(where: str, path: str | None) -> str:
     if path is None:
         raise InputError(f"{where}: has no path")
-    return path if os.path.exists(path) else path.replace("\\", "/")  # noqa: PTH110
+    return path if os.path.exists(path) else path.replace("\\", "/")
 
 
 def _seconds(where: str, text: str | None, decimal_comma: bool) -> float | None:

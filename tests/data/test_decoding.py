@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fastser.data import decoding
 from fastser.data.audit import distinct_clips
 from fastser.data.decoding import map_audio, process_audio
 from fastser.errors import InputError
@@ -22,13 +23,16 @@ def test_results_keep_the_order_of_the_paths(tmp_path, n_jobs):
     assert map_audio(len, paths, n_jobs=n_jobs) == list(range(10, 20)) * 30
 
 
-def test_threads_do_not_run_far_ahead_of_their_consumer(tmp_path):
+@pytest.mark.parametrize(("samples", "most_clips"), [(10, 5 * 32), (100_000, 2)])
+def test_threads_do_not_run_far_ahead_of_their_consumer(tmp_path, monkeypatch, samples, most_clips):
+    monkeypatch.setattr(decoding, "_CHUNK_BYTES", 100_000)
+    monkeypatch.setattr(decoding, "_AHEAD_BYTES", 300_000)
     decoded = []
-    paths = [write_noise(tmp_path / "a.wav", 10)] * 2000
+    paths = [write_noise(tmp_path / "a.wav", samples)] * 2000
     outcomes = process_audio(lambda batch: map(decoded.append, batch), paths, "", n_jobs=2)
     next(outcomes)
     outcomes.close()
-    assert len(decoded) <= 5 * 32
+    assert len(decoded) <= most_clips
 
 
 def test_one_error_names_every_bad_file(tmp_path):
