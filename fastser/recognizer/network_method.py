@@ -1,0 +1,65 @@
+"""ADoGT and the paper's other networks, as methods of a Recognizer."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fastser.errors import InputError
+from fastser.recognizer.method import Method, State
+from fastser.training.dataset import build_dataset
+from fastser.training.inference import predict_clips
+from fastser.training.settings import TrainingSettings
+from fastser.training.spectrograms import stream_spectrograms
+from fastser.training.trainer import Trainer
+from fastser.training.variants import VARIANTS, build_model
+
+logger = logging.getLogger(__name__)
+
+
+class NetworkMethod(Method):
+    """The variant of ADoGT that the method's name stands for, trained on spectrograms."""
+
+    Settings = TrainingSettings
+
+    def fit(self, labelled: pd.DataFrame, unlabelled: pd.DataFrame | None) -> None:
+        variant = VARIANTS[self.name]
+        data = build_dataset(labelled, unlabelled, variant, self.settings, self.seed)
+        trainer = Trainer(variant, self.settings, data, self.seed, self.device)
+        state = trainer.run()
+        self.model = state.model
+        self._sizes = {"num_classes": data.num_classes, "head_sizes": data.head_sizes}
+        self.summary = {
+            "validation_uar": state.validation_uars[state.best_step],
+            "best_step": state.best_step,
+            "steps_run": state.step,
+            "domain_heads": list(data.domains),
+            "precision": trainer.precision,
+        }
+        logger.info(
+            "%s: UAR %.1f on %d held-out source clips, the best at step %d of %d",
+            self.name,
+            self.summary["validation_uar"],
+            len(data.validation_labels),
+            state.best_step,
+            state.step,
+        )
+
+    def predict_proba(self, paths: Sequence[str]) -> np.ndarray:
+        return predict_clips(self.model, enumerate(stream_spectrograms(paths, "Predicting")))
+
+    def state(self) -> State:
+        weights = self.model.state_dict()
+        arrays = {name: weight.cpu().contiguous().numpy() for name, weight in weights.items()}
+        return State(self._sizes, arrays)
+
+    def restore(self, state: State) -> None:
+        with torch.random.fork_rng(devices=[]):
+            model = build_model(VARIANTS[self.name], self.settings, **state.values)
+        try:
+            model.load_state_dict({key: torch.tensor(array) for key, array in state.arrays.items()})
+        except RuntimeError as error:
+            raise InputError(f"the weights are not those of this network. {error}") from None
+        self.model, self._sizes = model.to(self.device), state.values

@@ -1,0 +1,1 @@
+"""Training of the networks, and prediction with them."""

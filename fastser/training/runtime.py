@@ -1,0 +1,40 @@
+"""The conditions that a step runs under: its random numbers and its precision."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+import torch
+
+_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16")
+
+
+@contextmanager
+def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
+    """Seed torch on the host and on `device` from `rng`; the caller's state comes back after."""
+    seed = int(rng.integers(2**63))
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type):
+        # `torch.manual_seed` would also reseed the GPUs that were not forked.
+        torch.default_generator.manual_seed(seed)
+        for accelerator in accelerators:
+            state = torch.Generator(accelerator).manual_seed(seed).get_state()
+            torch.get_device_module(accelerator).set_rng_state(state, accelerator)
+        yield
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """Resolve "auto" to bfloat16 where the processor computes in it, and float32 elsewhere."""
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        capabilities = torch.cpu.get_capabilities()
+        native = device.type == "cpu" and any(map(capabilities.get, _BFLOAT16_INSTRUCTIONS))
+    return "bfloat16" if native else "float32"
+
+
+def autocast(precision: str, device: torch.device) -> AbstractContextManager:
+    """Mixed precision for a forward pass, if `precision` asks for it."""
+    return torch.autocast(device.type, torch.bfloat16) if precision == "bfloat16" else nullcontext()

@@ -1,0 +1,63 @@
+"""From files to the network's input, and the windows that a long clip is seen through."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from fastser.data.audio import SAMPLE_RATE, read_audio
+from fastser.data.decoding import process_audio, report_problems
+from fastser.errors import InputError
+from fastser.models.images import FRAMES_PER_STEP
+from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, spectrogram
+
+MAX_FRAMES = 700
+MIN_SAMPLES = N_FFT + (FRAMES_PER_STEP - 1) * HOP_LENGTH
+
+
+def read_spectrogram(path: str) -> Tensor:
+    """Return every frame (frames, 129) of a recording that is known to be usable."""
+    return _whole_spectrogram(read_audio(path))
+
+
+def stream_spectrograms(paths: Sequence[str], description: str) -> Iterator[Tensor]:
+    """Yield every frame (frames, 129) of each recording in turn, on the host.
+
+    After a broken file the others are only checked, and one error then lists all that failed.
+    """
+    outcomes, broken = [], False
+    # Threads only decode: the caller's choice of back end does not reach them.
+    for outcome in process_audio(lambda waveforms: waveforms, paths, description):
+        waveform, outcome.result = outcome.result, None
+        outcomes.append(outcome)
+        if waveform is not None:
+            try:
+                spec = _whole_spectrogram(waveform)
+            except InputError as error:
+                outcome.problem = f"{outcome.path}: {error}"
+        broken = broken or outcome.problem is not None
+        if not broken:
+            yield spec
+    report_problems(outcomes)
+
+
+def random_window(frames: int, rng: np.random.Generator) -> slice:
+    """A window anywhere in a long clip; the whole of a short one."""
+    start = int(rng.integers(frames - MAX_FRAMES + 1)) if frames > MAX_FRAMES else 0
+    return slice(start, start + MAX_FRAMES)
+
+
+def covering_windows(frames: int) -> list[slice]:
+    """The fewest windows that cover a clip. They overlap evenly, so none is a scrap."""
+    starts = np.linspace(0, max(frames - MAX_FRAMES, 0), -(-frames // MAX_FRAMES))
+    return [slice(start, start + MAX_FRAMES) for start in map(round, starts)]
+
+
+def _whole_spectrogram(waveform: np.ndarray) -> Tensor:
+    if len(waveform) < MIN_SAMPLES:
+        raise InputError(
+            f"too short: {len(waveform)} samples at 16 kHz, and a network needs "
+            f"{MIN_SAMPLES} ({1000 * MIN_SAMPLES // SAMPLE_RATE} ms)"
+        )
+    spec, _ = spectrogram(waveform[None], max_frames=None)
+    return spec[0]
