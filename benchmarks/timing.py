@@ -13,6 +13,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from threadpoolctl import threadpool_limits
 
 from fastser.diagnostics.contest import synchronised
+from fastser.kernels.numba.arrays import spare_blocks
 
 SECONDS_PER_TURN = 0.25
 
@@ -99,6 +100,7 @@ def _peak_bytes(call, device):
 
 
 def _return_freed_memory():
-    """glibc keeps freed blocks resident, which would hide a call's use of them."""
+    """Our kernels and glibc keep freed blocks resident, which would hide a call's use of them."""
+    spare_blocks.clear()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -22,7 +22,7 @@ from fastser.kernels.numba.elementary import maximum
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import LANES, convert, load_wide, splat, store_part, where
 from fastser.kernels.numba.threads import run_parallel
-from fastser.kernels.numba.tiles import WIDTH, accumulate, as_panels
+from fastser.kernels.numba.tiles import WIDTH, add_outer, as_panels, element
 
 SILENT = 4
 
@@ -55,7 +55,8 @@ def forward(
 
     def run_share(start: int, stop: int) -> None:
         band = new_band(rows, size, size + (1 if pool else 3 * stride))
-        _convolve(start, stop, *arrays, band, size, channels, stride, pool)
+        taps = patch_offsets(band, size, channels)
+        _convolve(start, stop, *arrays, band, taps, size, channels, stride, pool)
 
     run_parallel(run_share, height, grain=8)
     return output, winners
@@ -65,6 +66,11 @@ def new_band(rows: Tensor, size: int, height: int) -> np.ndarray:
     """Zeros for `height` rows with their margins, and a vector's slack after each."""
     length = (rows.shape[1] + size - 1) * rows.shape[2] + LANES
     return rows.new_zeros(height, length + -length % LANES).numpy()
+
+
+def patch_offsets(band: np.ndarray, size: int, channels: int, step: int = 1) -> np.ndarray:
+    """Every `step`-th element of each line of a filter's patch, counted from its corner."""
+    return (np.arange(size)[:, None] * band.shape[1] + np.arange(0, size * channels, step)).ravel()
 
 
 @inline
@@ -101,16 +107,21 @@ def _convolve(
     panels: Any,
     biases: Any,
     band: Any,
+    taps: Any,
     size: int,
     channels: int,
     stride: int,
     pool: bool,
 ) -> None:
     _, width, filters = output.shape
-    reach, span, shrink = size // 2, size * channels, 2 if pool else stride
-    # How far down and across the input the tile's other three positions lie.
-    down = (0, 1, 1) if pool else (stride, 2 * stride, 3 * stride)
-    across = channels if pool else 0
+    reach, shrink, line = size // 2, 2 if pool else stride, band.shape[1]
+    flat_band = band.ravel()
+    # From the tile's first position in the band to the other three.
+    b, c, d = (
+        (channels, line, line + channels)
+        if pool
+        else (stride * line, 2 * stride * line, 3 * stride * line)
+    )
     for clip in range(len(offsets) - 1):
         end = min(stop, new_offsets[clip + 1])
         for row in range(max(start, new_offsets[clip]), end, 1 if pool else 4):
@@ -120,22 +131,18 @@ def _convolve(
                 bias = load_wide(biases, (panel, 0, 0), WIDTH)
                 first, left = panel * WIDTH, filters - panel * WIDTH
                 for column in range(width):
-                    x = column * shrink * channels
+                    corner = column * shrink * channels
                     tile = (bias, bias, bias, bias)
-                    for y in range(size):
-                        starts = (
-                            (y, x),
-                            (y + down[0], x + across),
-                            (y + down[1], x),
-                            (y + down[2], x + across),
-                        )
-                        tile = accumulate(tile, band, starts, panels, panel, y * span, span)
+                    for tap in range(len(taps)):
+                        a = corner + element(taps, tap)
+                        weights = load_wide(panels, (panel, tap, 0), WIDTH)
+                        tile = add_outer(tile, flat_band, (a, a + b, a + c, a + d), weights)
                     if pool:
                         best, winner = _pool(tile)
                         store_part(output, (row, column, first), best, left)
                         store_part(winners, (row, column, first), winner, left)
                     else:
-                        for line in range(min(4, end - row)):
+                        for down in range(min(4, end - row)):
                             store_part(
-                                output, (row + line, column, first), maximum(tile[line], 0), left
+                                output, (row + down, column, first), maximum(tile[down], 0), left
                             )

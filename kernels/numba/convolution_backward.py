@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fastser.kernels.numba import runs
 from fastser.kernels.numba.arrays import as_array, empty
-from fastser.kernels.numba.convolution import SILENT, fill_band, new_band
+from fastser.kernels.numba.convolution import SILENT, fill_band, new_band, patch_offsets
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import LANES, load, load_part, splat, store, total
 from fastser.kernels.numba.threads import run_parallel
@@ -56,8 +56,8 @@ def backward(
 
     def run_share(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         band, band_gradient = (new_band(rows, size, size + 1) for _ in range(2))
-        grid = np.arange(size)[:, None] * band.shape[1] + np.arange(0, span, LANES)
-        pieces = np.resize(grid, taps.shape[1])  # The extra ones have zero weights.
+        # Repeats fill up the last group; their weights are zero.
+        pieces = np.resize(patch_offsets(band, size, channels, LANES), taps.shape[1])
         sums = np.zeros(taps.shape), np.zeros(filters)
         scratch = band, band_gradient, torch.zeros_like(taps).numpy()
         _backpropagate(start, stop, *arrays, pieces, *scratch, *sums, size, channels)
@@ -196,7 +196,11 @@ def _backpropagate(
     """Takes the clips that start from row `start` to `stop`, so no two threads share a row."""
     _, width, filters = winners.shape
     reach, length, for_rows = size // 2, rows.shape[1], len(row_gradient) > 0
-    corners, gradients = np.empty(width, np.int64), np.empty(width, rows.dtype)
+    corners, gradients = (
+        np.empty((filters, width), np.int32),
+        np.empty((filters, width), rows.dtype),
+    )
+    counts = np.empty(filters, np.int64)
     flat_band, flat_band_gradient = band.ravel(), band_gradient.ravel()
     for clip in range(len(offsets) - 1):
         first, end = offsets[clip], offsets[clip + 1]
@@ -207,15 +211,19 @@ def _backpropagate(
         for row in range(new_offsets[clip], new_offsets[clip + 1]):
             top = first + 2 * (row - new_offsets[clip]) - reach
             fill_band(band, rows, top, first, end, reach * channels)
-            for filter_ in range(filters):
-                count = _list_winners(
-                    corners, gradients, upstream, winners, row, filter_, channels, band.shape[1]
+            for f in range(filters):
+                counts[f] = _list_winners(
+                    corners[f], gradients[f], upstream, winners, row, f, channels, band.shape[1]
                 )
-                bias_sums[filter_] += _sum(gradients, count)
-                _gather(tap_gradient, filter_, flat_band, pieces, corners, gradients, count)
-                if for_rows:
-                    _scatter(flat_band_gradient, filter_, taps, pieces, corners, gradients, count)
+                bias_sums[f] += _sum(gradients[f], counts[f])
+            # Two passes, because the first-level cache holds one band but not both.
+            for f in range(filters):
+                _gather(tap_gradient, f, flat_band, pieces, corners[f], gradients[f], counts[f])
             if for_rows:
+                for f in range(filters):
+                    _scatter(
+                        flat_band_gradient, f, taps, pieces, corners[f], gradients[f], counts[f]
+                    )
                 for line in range(max(first - top, 0), min(end - top, len(band))):
                     runs.add(
                         row_gradient[top + line], band_gradient[line, reach * channels :], length

@@ -42,19 +42,14 @@ def whole_panels(columns: int) -> int:
 
 
 @inline
-def accumulate(
-    tile: Any, left: Any, starts: Any, panels: Any, panel: int, first: int, depth: int
-) -> Any:
-    """Add to each row of `tile` the `depth` values of `left` from its (row, column) in `starts`
-    on, times that many rows of a panel from `first` on."""
-    a, b, c, d = tile
-    for k in range(depth):
-        right = load_wide(panels, (panel, first + k, 0), WIDTH)
-        a += right * element(left, (starts[0][0], starts[0][1] + k))
-        b += right * element(left, (starts[1][0], starts[1][1] + k))
-        c += right * element(left, (starts[2][0], starts[2][1] + k))
-        d += right * element(left, (starts[3][0], starts[3][1] + k))
-    return a, b, c, d
+def add_outer(tile: Any, left: Any, i: Any, right: Any) -> Any:
+    """Add to each row of `tile` the vector `right` times the element of `left` that `i` names."""
+    return (
+        tile[0] + right * element(left, i[0]),
+        tile[1] + right * element(left, i[1]),
+        tile[2] + right * element(left, i[2]),
+        tile[3] + right * element(left, i[3]),
+    )
 
 
 @kernel
@@ -80,8 +75,9 @@ def multiply(
                     load_wide(out, (i[2], column), WIDTH),
                     load_wide(out, (i[3], column), WIDTH),
                 )
-            starts = ((i[0], 0), (i[1], 0), (i[2], 0), (i[3], 0))
-            tile = accumulate(tile, left, starts, panels, panel, 0, depth)
+            for k in range(depth):
+                column_k = ((i[0], k), (i[1], k), (i[2], k), (i[3], k))
+                tile = add_outer(tile, left, column_k, load_wide(panels, (panel, k, 0), WIDTH))
             store(out, (i[0], column), tile[0])
             store(out, (i[1], column), tile[1])
             store(out, (i[2], column), tile[2])
