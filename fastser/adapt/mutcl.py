@@ -44,7 +44,7 @@ class MUTCL(ClassNamePrefixFeaturesOutMixin, DomainTransformer):
         projections_, reconstructions_: (sources + 1, features, k), the target last.
         source_weights_: (sources,), summing to 1.
         objective_history_: (n_iter_ + 1,), from the start on. It never rises.
-        projected_gradient_: the gradient's norm along the constraints, relative to the data's pull.
+        projected_gradient_: the gradient's relative norm along the constraints.
         converged_: whether that is at most `tol`.
     """
 
@@ -112,7 +112,7 @@ class MUTCL(ClassNamePrefixFeaturesOutMixin, DomainTransformer):
         return "cpu" if str(self.device) == "mps" else str(self.device)  # It has no float64.
 
     def _solve(self, solver: Solver) -> Self:
-        penalties = Penalties(self.beta, self.lam, self.gamma)
+        penalties = Penalties(float(self.beta), float(self.lam), float(self.gamma))
         solution = solver.solve(self.n_components, penalties, self.max_iter, self.tol)
         self.projections_ = solution.projections
         self.reconstructions_ = solution.reconstructions

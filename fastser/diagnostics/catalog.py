@@ -14,6 +14,7 @@ _MODULES = [
         "attention",
         "lstm",
         "adogt",
+        "mutcl",
         # one name a line
     ]
 ]

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from fastser.ops.arrays import Array, namespace
+from fastser.ops.arrays import Array
 from fastser.ops.mutcl.objective import Point
 from fastser.ops.mutcl.stiefel import inner, polar
 
@@ -19,17 +19,21 @@ class _Secant(NamedTuple):
 
 
 def descend(
-    evaluate: Callable[[Array], Point], precondition: Callable[[Array], Array], factors: Array
+    evaluate: Callable[[Array], Point],
+    precondition: Callable[[Array], Array],
+    factors: Array,
+    resolution: float,
 ) -> Iterator[Point]:
-    """Yield the start and then ever better points, until rounding hides any further gain."""
+    """Yield the start and then ever better points, until the gains are below `resolution`."""
     point = evaluate(factors)
     secants: deque[_Secant] = deque(maxlen=_MEMORY)
     while True:
         yield point
-        better = _line_search(evaluate, point, _direction(point.gradient, secants, precondition))
+        direction = _direction(point.gradient, secants, precondition)
+        better = _line_search(evaluate, point, direction, resolution)
         if better is None and secants:
             secants.clear()
-            better = _line_search(evaluate, point, precondition(point.gradient))
+            better = _line_search(evaluate, point, precondition(point.gradient), resolution)
         if better is None:
             return
         step, change = better.factors - point.factors, better.gradient - point.gradient
@@ -56,10 +60,9 @@ def _direction(
 
 
 def _line_search(
-    evaluate: Callable[[Array], Point], point: Point, direction: Array
+    evaluate: Callable[[Array], Point], point: Point, direction: Array, resolution: float
 ) -> Point | None:
     """Step against `direction`, halving it until the objective falls by enough."""
-    resolution = namespace(direction).finfo(direction.dtype).eps
     gain = inner(point.gradient, direction)
     while resolution < gain < float("inf"):
         factors = polar(point.factors - direction)

@@ -37,17 +37,17 @@ def evaluate(scatters: Scatters, penalties: Penalties, factors: Array) -> Point:
 
     offsets = factors[:-1, ...] - factors[-1, ...]
     springs = offsets * asarray_like(np.array(penalties[:2], float)[:, None, None], factors)
-    value = weights @ errors + inner(springs, offsets) + penalties.gamma * alpha @ alpha
+    value = float(weights @ errors + penalties.gamma * alpha @ alpha) + inner(springs, offsets)
 
     products *= asarray_like((weights * scatters.traces)[:, None, None, None], factors)
     SP, SQ = products[:, 0, ...], products[:, 1, ...]
     gradient = xp.empty_like(factors)
     gradient[:, 0, ...], gradient[:, 1, ...] = SP - SQ, -SP
-    pull = inner(SP, SP)
+    pull = inner(SP, SP) ** 0.5
     gradient[:-1, ...] += springs
     gradient[-1, ...] -= xp.sum(springs, axis=0)
     gradient = project_to_tangent(factors, gradient)
-    return Point(factors, float(value), gradient, (inner(gradient, gradient) / pull) ** 0.5, alpha)
+    return Point(factors, value, gradient, inner(gradient, gradient) ** 0.5 / pull, alpha)
 
 
 def _source_weights(errors: np.ndarray, gamma: float) -> np.ndarray:

@@ -23,6 +23,7 @@ from fastser.ops.mutcl.scatters import Scatters
 # Iteration counts barely move within a factor of three of either.
 _SHARE_OF_LAST = 0.2
 _SHARE_OF_OWN = 0.05
+_SHARE_OF_FIRST = 1e-9  # Stands in for the zero eigenvalues of rank-deficient data.
 
 
 class _Blocks(NamedTuple):
@@ -46,33 +47,29 @@ class _Blocks(NamedTuple):
 class Preconditioner:
     def __init__(self, scatters: Scatters, penalties: Penalties, k: int) -> None:
         xp = namespace(scatters.spectrum)
-        dtype = scatters.spectrum.dtype
-        m = len(scatters.traces) - 1
-        target_share = float(
-            scatters.traces[-1] / (scatters.traces[-1] + scatters.traces[:-1].mean())
-        )
-        target_share = min(max(target_share, 0.01), 0.99)
-
-        # In float64, because eliminating the sources cancels the springs' stiffness.
-        s = xp.astype(scatters.spectrum, xp.float64)
-        s = xp.maximum(s, xp.finfo(dtype).eps * s[0])
+        s = xp.maximum(scatters.spectrum, _SHARE_OF_FIRST * scatters.spectrum[0])
         own = s[:k, None]
         outside = asarray_like(1.0 * (np.arange(s.shape[0]) >= k), s)
-        coupling = s + (1 - outside) * (own - s) / 2
-        diagonal = xp.stack([coupling + _SHARE_OF_OWN * own, coupling + outside * (own - s)])
+        coupling = outside * s + (1 - outside) * (own + s) / 2
+        turning = outside * own + (1 - outside) * coupling
+        diagonal = xp.stack([coupling + _SHARE_OF_OWN * turning, turning])
         diagonal += _SHARE_OF_LAST * s[k - 1]
 
-        springs = asarray_like(np.array(penalties[:2], float)[:, None, None], s)
-        share = (1 - target_share) / m
-        source = _Blocks(share * diagonal + springs, -share * coupling).inverse()
-        target = _Blocks(
-            target_share * diagonal + m * (springs - springs**2 * source.diagonal),
-            -target_share * coupling - m * penalties.beta * penalties.lam * source.off_diagonal,
-        ).inverse()
+        m = len(scatters.traces) - 1
+        target_share = float(np.clip(scatters.shares[-1] / scatters.shares.sum(), 0.01, 0.99))
+        source = _Blocks(diagonal * (1 - target_share) / m, coupling * (target_share - 1) / m)
+        self._springs = asarray_like(np.array(penalties[:2], float)[:, None, None], s)
+        self._source = _Blocks(source.diagonal + self._springs, source.off_diagonal).inverse()
 
-        self._springs = xp.astype(springs, dtype)
-        self._source = _Blocks(*(xp.astype(part, dtype) for part in source))
-        self._target = _Blocks(*(xp.astype(part, dtype) for part in target))
+        # The target feels each source through a spring: C (H + C)^-1 H, for stiffnesses C and H.
+        # Its usual form, C - C (H + C)^-1 C, would cancel to noise under a stiff spring.
+        give, cross = self._source
+        felt = self._springs * (give * source.diagonal + cross * source.off_diagonal)
+        felt_off = give[0, ...] * source.off_diagonal + cross * source.diagonal[1, ...]
+        self._target = _Blocks(
+            target_share * diagonal + m * felt,
+            m * penalties.beta * felt_off - target_share * coupling,
+        ).inverse()
 
     def __call__(self, gradient: Array) -> Array:
         """The step that would cancel `gradient` (m + 1, 2, k, d) under the model."""

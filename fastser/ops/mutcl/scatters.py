@@ -10,7 +10,7 @@ from fastser.ops.arrays import Array, namespace, take_rows
 
 
 class Scatters:
-    """S_v = X_v' X_v / `unit` for each domain: all that MUTCL needs of the rows.
+    """S_v = X_v' X_v for each domain: all that MUTCL needs of the rows.
 
     They are held in the eigenbasis of S_t + mean(S_v). There the start is the first k axes and the
     objective's curvature is nearly diagonal. Nothing here depends on k or the penalties.
@@ -18,8 +18,8 @@ class Scatters:
     Attributes:
         basis: (d, d), the eigenvectors as rows, the leading one first.
         spectrum: (d,), their eigenvalues.
-        traces: (m + 1,) on the host, at most 1.
-        unit: what the objective was divided by to keep it within float32's range.
+        traces: (m + 1,) on the host; all 1 under `normalize`.
+        shares: (m + 1,) on the host, each domain's part of the pooled scatter's trace.
     """
 
     def __init__(
@@ -29,18 +29,17 @@ class Scatters:
         xp = namespace(X)
         # Two products with the rows are cheaper than one with the scatter below d / 2 rows.
         self._thin = [2 * len(rows) < X.shape[1] for rows in domains]
-        held, norms = [], []
+        held, traces = [], []
         for rows, thin in zip(domains, self._thin, strict=True):
             block, norm = _unit_norm(take_rows(X, rows), dtype)
             held.append(block if thin else block.T @ block)
-            norms.append(1.0 if normalize else norm)
-        self.unit = max(norms) ** 2
-        self.traces = (np.array(norms) / max(norms)) ** 2
+            traces.append(1.0 if normalize else norm**2)
+        self.traces = np.array(traces)
+        self.shares = np.append(self.traces[:-1] / (len(domains) - 1), self.traces[-1])
 
-        shares = [*(self.traces[:-1] / (len(domains) - 1)).tolist(), float(self.traces[-1])]
         pooled = sum(
             share * (matrix.T @ matrix if thin else matrix)
-            for share, matrix, thin in zip(shares, held, self._thin, strict=True)
+            for share, matrix, thin in zip(self.shares.tolist(), held, self._thin, strict=True)
         )
         values, vectors = _eigh(pooled)
         self.spectrum = xp.flip(values)

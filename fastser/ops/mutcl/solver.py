@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastser.errors import BackendError
 from fastser.ops.arrays import Array, asarray_like, current_device, is_cupy, namespace, to_numpy
 from fastser.ops.mutcl.descent import descend
 from fastser.ops.mutcl.objective import Penalties, evaluate
@@ -15,10 +16,14 @@ from fastser.ops.mutcl.scatters import Scatters
 from fastser.ops.mutcl.stiefel import polar
 
 # float32 is tried where it saves time and can resolve the gains near `tol`. Its objective is good
-# to about 1e-7 of a scatter's trace, so a result with a much smaller objective is not trusted.
+# to about 1e-6, absolutely, so a result with a very small objective is not trusted.
 _SINGLE_FROM_FEATURES = 256
 _SINGLE_FROM_TOL = 1e-3
 _SINGLE_FROM_OBJECTIVE = 1e-2
+
+# One dominant direction, such as a mean left in, makes any gradient look small beside the data's
+# pull. So the descent also goes on while a step gains more than this times `tol` of the objective.
+_GAIN_PER_TOL = 1 / 30
 
 
 class Solution(NamedTuple):
@@ -51,9 +56,10 @@ class Solver:
         self._X = _move(self._X, self._device)
         xp = namespace(self._X)
         with current_device(self._X):
-            if self._X.shape[1] >= _SINGLE_FROM_FEATURES and tol >= _SINGLE_FROM_TOL:
+            wide = self._X.shape[1] >= _SINGLE_FROM_FEATURES
+            if wide and self._normalize and tol >= _SINGLE_FROM_TOL:
                 solution = self._descend(xp.float32, k, penalties, max_iter, tol)
-                history = solution.objective_history / self._scatters[xp.float32].unit
+                history = solution.objective_history
                 stalled = solution.projected_gradient > tol and len(history) <= max_iter
                 if not stalled and history[-1] >= _SINGLE_FROM_OBJECTIVE:
                     return solution
@@ -66,18 +72,19 @@ class Solver:
         if dtype not in self._scatters:
             self._scatters[dtype] = Scatters(self._X, self._domains, self._normalize, dtype)
         scatters = self._scatters[dtype]
-        penalties = Penalties(*(float(penalty) / scatters.unit for penalty in penalties))
 
         leading_axes = asarray_like(np.eye(k, self._X.shape[1]), scatters.basis)
         points = descend(
             partial(evaluate, scatters, penalties),
             Preconditioner(scatters, penalties, k),
             xp.tile(leading_axes, (len(self._domains), 2, 1, 1)),
+            resolution=float(xp.finfo(dtype).eps) * scatters.traces.max(),
         )
-        history = []
+        history: list[float] = []
         for point in islice(points, max_iter + 1):
-            history.append(point.value * scatters.unit)
-            if point.residual <= tol:
+            gain = history[-1] - point.value if history else np.inf
+            history.append(point.value)
+            if point.residual <= tol and gain <= _GAIN_PER_TOL * tol * point.value:
                 break
 
         rows = xp.reshape(point.factors, (-1, self._X.shape[1])) @ scatters.basis
@@ -97,6 +104,8 @@ class Solver:
 
         from fastser.reference import mutcl as reference
 
+        if self._device != "cpu" and not torch.cuda.is_available():
+            raise BackendError(f"MUTCL cannot run on {self._device}: PyTorch finds no CUDA device")
         X = to_numpy(self._X)
         domains = [torch.tensor(X[rows], device=self._device).double() for rows in self._domains]
         S = reference.scatters(domains, self._normalize)
@@ -113,5 +122,7 @@ def _move(X: Array, device: str) -> Array:
         return to_numpy(X) if is_cupy(X) else X
     import cupy
 
+    if not cupy.cuda.is_available():
+        raise BackendError(f"MUTCL cannot run on {device}: CuPy finds no CUDA device")
     with cupy.cuda.Device(int(number) if number else None):
         return cupy.asarray(X)
