@@ -20,7 +20,10 @@ from fastser.kernels.numba.jit import kernel
 
 _pool_lock = threading.Lock()
 _importing_process = os.getpid()
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+# One C callback serves every call. A new one each time would sit in a reference cycle, and keep
+# the call's arrays alive until the next garbage collection.
+_current_task: list[Callable[[int], None]] = []
+_run_current_task = ctypes.CFUNCTYPE(None, ctypes.c_int64)(lambda index: _current_task[0](index))
 
 
 def thread_count() -> int:
@@ -63,9 +66,11 @@ def _run_tasks(task: Callable[[int], None], count: int) -> None:
         return
     torch_threads = torch.get_num_threads()
     try:
+        _current_task.append(task)
         numba.set_num_threads(count)
-        _fan_out(_Task(task), count)
+        _fan_out(_run_current_task, count)
     finally:
+        _current_task.clear()
         if torch.get_num_threads() != torch_threads:  # Starting Numba's pool resets OpenMP's count.
             torch.set_num_threads(torch_threads)
         _pool_lock.release()

@@ -1,4 +1,5 @@
 import threading
+import weakref
 
 import pytest
 import torch
@@ -31,3 +32,11 @@ def test_an_error_in_any_share_reaches_the_caller(threads):
 
     with pytest.raises(IndexError, match="last share"):
         run_parallel(fail_last, 10)
+
+
+def test_arguments_are_released_when_the_call_returns(threads):
+    argument = torch.zeros(1)
+    watcher = weakref.ref(argument)
+    run_parallel(lambda start, stop, _: None, 10, argument)
+    del argument
+    assert watcher() is None
