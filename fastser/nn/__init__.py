@@ -7,6 +7,7 @@ from fastser.nn.convolution import ConvReLU, ConvTranspose
 from fastser.nn.gated_fusion import GatedFusion
 from fastser.nn.gradient_reversal import GradientReversal
 from fastser.nn.lstm import LSTM
+from fastser.nn.spectrogram import Spectrogram
 
 __all__ = [
     "LSTM",
@@ -17,4 +18,5 @@ __all__ = [
     "GatedFusion",
     "GradientReversal",
     "SelfAttention",
+    "Spectrogram",
 ]
