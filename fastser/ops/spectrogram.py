@@ -116,10 +116,10 @@ def analyse(
         batch = waves[0] if waves[0].ndim == 2 else pad_sequence(waves, batch_first=True)
         return reference.spectrogram(batch, lengths, window, filterbank, frames, analysis)
 
-    hop_length, padding, reflect, power, *logarithm = analysis
+    hop_length, padding, reflect, power, log_gain, log_offset, log_floor, _ = analysis
     columns = 2 * bins if power is None else bins if filterbank is None else filterbank.shape[1]
     framing = int(hop_length), int(padding), bool(reflect), int(power or 0)
-    logarithm = [float(value) for value in logarithm]
+    logarithm = [float(log_gain), float(log_offset), float(log_floor)]
     spec = _spectrogram(
         backend, waves, lengths, window, filterbank, frames, columns, *framing, logarithm
     )
@@ -203,6 +203,10 @@ def _uncovered(
             return "input that needs gradients"
     if radices(window.shape[0]) is None:
         return f"n_fft={window.shape[0]}"
+    if not analysis.onesided:
+        return "a two-sided spectrum"
+    if waves[0].numel() == 0:
+        return "an empty batch"
     if max(analysis.hop_length, analysis.padding) > _MAX_STEP:
         return "a hop or padding this large"
     if analysis.power is None:

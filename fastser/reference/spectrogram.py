@@ -18,6 +18,8 @@ class Analysis(NamedTuple):
         reflect: Whether the padding mirrors the clip. Otherwise it is zeros.
         power: The exponent of the magnitude, or None for complex values.
         log_gain: Unless zero, values become `log_gain * ln(max(value + log_offset, log_floor))`.
+            The offset or the floor must then be positive.
+        onesided: Whether to drop the bins above n_fft // 2, which mirror those below.
     """
 
     hop_length: int
@@ -27,6 +29,7 @@ class Analysis(NamedTuple):
     log_gain: float = 0.0
     log_offset: float = 0.0
     log_floor: float = 0.0
+    onesided: bool = True
 
 
 def count_frames(samples: Count, n_fft: int, analysis: Analysis) -> Count:
@@ -57,7 +60,13 @@ def spectrogram(
     n_fft = window.shape[0]
     padded = _pad(waves, lengths, analysis)
     spec = torch.stft(
-        padded, n_fft, analysis.hop_length, window=window, center=False, return_complex=True
+        padded,
+        n_fft,
+        analysis.hop_length,
+        window=window,
+        center=False,
+        onesided=analysis.onesided,
+        return_complex=True,
     ).mT[:, :frames]
     if analysis.power is not None:
         spec = spec.abs() if analysis.power == 1 else spec.abs().pow(analysis.power)

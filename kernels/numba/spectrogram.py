@@ -20,10 +20,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastser.kernels.numba.elementary import log, maximum, sqrt
-from fastser.kernels.numba.fft import Plan, load_frames, make_plan, read_bins, transform
+from fastser.kernels.numba.fft import Plan, load_frames, make_plan, read_bins, read_power, transform
 from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.lanes import Floats, lane_rows, load_row, prefetch, store_row
+from fastser.kernels.numba.recycling import recycled_floats
 from fastser.kernels.numba.simd import LANES, load, load_wide, store
 from fastser.kernels.numba.threads import run_parallel
 from fastser.kernels.numba.transpose import STRIP, store_strip
@@ -53,7 +54,7 @@ def _floats_at(_: Any, address: Any, length: Any) -> Any:
 def _copy_padded(
     target: Floats, offset: int, size: int, samples: Floats, start: int, reflect: int
 ) -> None:
-    """Fill `size` places of `target` from `samples[start]` on, which may begin or end outside the clip."""
+    """Copy `size` samples from `start` on, in or outside the clip, to `target[offset:]`."""
     length = samples.shape[0]
     n = 0
     while n < size:
@@ -71,17 +72,20 @@ def _copy_padded(
 @inline
 def _read_levels(work: Floats, plan: Plan, power: int, levels: Floats) -> None:
     points = work.shape[0] // 2
-    for k in range(points // 2 + 1):
-        low_re, low_im, high_re, high_im = read_bins(work, plan, k)
-        if power == 0:
+    if power == 2:
+        read_power(work, plan, levels)
+    elif power == 1:
+        for k in range(points // 2 + 1):
+            low_re, low_im, high_re, high_im = read_bins(work, plan, k)
+            store_row(levels, k, sqrt(low_re * low_re + low_im * low_im))
+            store_row(levels, points - k, sqrt(high_re * high_re + high_im * high_im))
+    else:
+        for k in range(points // 2 + 1):
+            low_re, low_im, high_re, high_im = read_bins(work, plan, k)
             store_row(levels, 2 * k, low_re)
             store_row(levels, 2 * k + 1, low_im)
             store_row(levels, 2 * (points - k), high_re)
             store_row(levels, 2 * (points - k) + 1, high_im)
-        else:
-            low, high = low_re * low_re + low_im * low_im, high_re * high_re + high_im * high_im
-            store_row(levels, k, sqrt(low) if power == 1 else low)
-            store_row(levels, points - k, sqrt(high) if power == 1 else high)
 
 
 @inline
@@ -195,8 +199,7 @@ def spectrogram(
         width = int(clips[:, _SAMPLES].max())
     cost = _measure(clips, width, 2 * padding - n_fft, hop, frames)
 
-    # NumPy asks for huge pages, which are several times quicker to touch than torch's fresh memory.
-    out = np.empty((len(clips), frames, columns), np.float32)
+    out = recycled_floats(len(clips), frames, columns)
     bands = _NO_BANDS if filterbank is None else find_bands(filterbank.numpy(force=True))
     inputs = clips, window.numpy(force=True), make_plan(n_fft), bands, framing, logarithm
 
