@@ -8,6 +8,7 @@ from fastser.diagnostics.equivalence import Case
 _MODULES = [
     import_module(f"fastser.diagnostics.ops.{op}")
     for op in [
+        "spectrogram",
         "center_loss",
         "gated_fusion",
         "convolution",
