@@ -1,7 +1,7 @@
 """Keeps the memory of the last large result that was dropped, for the next one.
 
 The C library does the same for blocks under 32 MB, and returns larger ones to the system. Touching
-46 MB afresh cost 5 ms in page faults, and at times 55 ms on a virtual machine, beside 20 ms of work.
+46 MB afresh cost 4 ms in page faults, at times 55 ms on a virtual machine, beside 20 ms of work.
 """
 
 import math
