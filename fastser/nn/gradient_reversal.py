@@ -9,6 +9,14 @@ from fastser.errors import InputError
 from fastser.ops.gradient_reversal import reverse_gradient
 
 
+def host_scalar(value: float) -> Tensor:
+    """A number that `torch.compile` takes as an input, and that multiplies on any device.
+
+    Keep it as a plain attribute: `.half()` would round a buffer.
+    """
+    return torch.tensor(float(value), dtype=torch.float64, device="cpu")
+
+
 class GradientReversal(nn.Module):
     """Pass values on unchanged, and multiply their gradient by `-coefficient`.
 
@@ -27,8 +35,7 @@ class GradientReversal(nn.Module):
     def coefficient(self, value: float) -> None:
         if not math.isfinite(value):
             raise InputError(f"coefficient must be finite, not {value}")
-        # Not a buffer, which `.half()` would round. A host scalar multiplies tensors on any device.
-        self._coefficient = torch.tensor(float(value), dtype=torch.float64, device="cpu")
+        self._coefficient = host_scalar(value)
 
     def forward(self, x: Tensor) -> Tensor:
         return reverse_gradient(x, self._coefficient)

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fastser.errors import InputError
 from fastser.ops.dispatch import choose_backend, kernels_for
+from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.library import kernel_op
 from fastser.reference import center_loss as reference
 from fastser.reference.center_loss import UNLABELLED, move_centers
@@ -16,44 +16,31 @@ from fastser.reference.center_loss import UNLABELLED, move_centers
 _LABEL_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
-def _fake_forward(x: Tensor, labels: Tensor, centers: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    loss, counts = centers.new_empty(()), labels.new_empty(centers.shape[0])
-    return loss, centers.new_empty(centers.shape), counts, centers.new_empty(centers.shape)
+def _fake(x: Tensor, labels: Tensor, centers: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    floats = (centers.new_empty(shape) for shape in ((), x.shape, centers.shape))
+    return *floats, labels.new_empty(centers.shape[0])
 
 
 # Compiled graphs pass alpha = 0, so to them the operator changes nothing.
-@kernel_op(_fake_forward)
-def _center_loss_forward(
+@kernel_op(_fake)
+def _center_loss(
     x: Tensor, labels: Tensor, centers: Tensor, alpha: float, backend: str
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    tensors = x.contiguous(), labels.contiguous(), centers.contiguous()
-    return kernels_for("center_loss", backend).forward(*tensors, alpha)
+    return kernels_for("center_loss", backend).forward(x, labels, centers, alpha)
 
 
-@kernel_op(lambda grad_loss, x, *_: x.new_empty(x.shape))
-def _center_loss_backward(
-    grad_loss: Tensor, x: Tensor, labels: Tensor, centers: Tensor, counts: Tensor, backend: str
-) -> Tensor:
-    tensors = x.contiguous(), labels.contiguous(), centers.contiguous(), counts
-    return kernels_for("center_loss", backend).backward(grad_loss, *tensors)
-
-
-class _CenterLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, labels: Tensor, centers: Tensor, alpha: float, backend: str
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        loss, sums, counts, previous = _center_loss_forward(x, labels, centers, alpha, backend)
-        ctx.save_for_backward(x, labels, previous, counts)
-        ctx.mark_non_differentiable(sums, counts)
-        ctx.backend = backend
-        return loss, sums, counts
+class _KnownGradient(torch.autograd.Function):
+    """`apply(value, x, gradient)` is the scalar `value`, with that gradient in `x`."""
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_loss: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        grad_x = _center_loss_backward(grad_loss, *ctx.saved_tensors, ctx.backend)
-        return grad_x, None, None, None, None
+    def forward(ctx: Any, value: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
+        ctx.save_for_backward(gradient)
+        return value.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
+        refuse_second_derivatives("center loss")
+        return None, grad * ctx.saved_tensors[0], None
 
 
 def center_loss(x: Tensor, labels: Tensor, centers: Tensor, alpha: float = 0.0) -> Tensor:
@@ -86,30 +73,38 @@ def center_statistics(x: Tensor, labels: Tensor, centers: Tensor) -> tuple[Tenso
 
 
 def _run(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:
-    _check(x, labels, centers)
+    check_arguments(x, labels, centers)
     compiling = torch.compiler.is_compiling()
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
     uncovered = "float64 input" if x.is_cuda and dtype == torch.float64 else None
     backend = choose_backend("center_loss", x.device, ("numba", "triton"), uncovered)
 
+    classes = labels if labels.dtype == torch.int64 else labels.long()
+    moves_in_kernel = False
     if backend == "reference":
-        loss, sums, counts = reference.center_statistics(x, labels.long(), centers)
-        moved = False
+        loss, sums, counts = reference.center_statistics(x, classes, centers)
     else:
-        moved = not compiling and centers.dtype == dtype and centers.is_contiguous()
-        table = centers if moved else centers.to(dtype)
-        loss, sums, counts = _CenterLoss.apply(x, labels.long(), table, alpha * moved, backend)
-    if alpha and not moved:
-        move_centers(centers.detach(), sums, counts, alpha)
-    elif alpha:
-        torch.autograd.graph.increment_version(centers)
+        table = centers.detach() if centers.requires_grad else centers
+        if centers.dtype == dtype and centers.is_contiguous():
+            moves_in_kernel = not compiling
+        else:
+            table = table.to(dtype).contiguous()
+        rate = alpha if moves_in_kernel else 0.0
+        loss, gradient, sums, counts = _center_loss(x.detach(), classes, table, rate, backend)
+        loss = _KnownGradient.apply(loss, x, gradient)
 
+    if alpha and moves_in_kernel:
+        torch.autograd.graph.increment_version(centers)
+    elif alpha:
+        move_centers(centers.detach(), sums, counts, alpha)
     if x.is_cpu and not compiling and math.isnan(loss.item()):
-        _check_range(labels.long(), len(centers))
+        _check_range(classes, len(centers))
     return loss, sums, counts
 
 
-def _check(x: Tensor, labels: Tensor, centers: Tensor) -> None:
+def check_arguments(x: Tensor, labels: Tensor, centers: Tensor) -> None:
+    if not isinstance(labels, Tensor):
+        raise InputError(f"labels must be a tensor, not {type(labels).__name__}")
     if centers.ndim != 2 or centers.numel() == 0 or not centers.is_floating_point():
         raise InputError(f"centers must be floats of shape (C, D), not {_describe(centers)}")
     width = centers.shape[1]

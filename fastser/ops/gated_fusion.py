@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fastser.errors import InputError
 from fastser.ops.dispatch import choose_backend, kernels_for
+from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.library import kernel_op
 from fastser.reference import gated_fusion as reference
 from fastser.reference.gated_fusion import ACTIVATIONS, Activation
@@ -73,8 +73,8 @@ class _GatedFusion(torch.autograd.Function):
         return fused
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad_fused: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives("gated fusion")
         return *_gated_fusion_backward(grad_fused, *ctx.saved_tensors, *ctx.choices), None, None
 
 
@@ -130,6 +130,8 @@ def _check_shapes(xc: Tensor, xa: Tensor, weight: Tensor, bias: Tensor) -> None:
         ("weight", weight, (width, 2 * width)),
         ("bias", bias, (width,)),
     ):
+        if not isinstance(tensor, Tensor):
+            raise InputError(f"{name} must be a tensor, not {type(tensor).__name__}")
         if tensor.shape != shape:
             raise InputError(
                 f"{name} must have shape {tuple(shape)} to go with xc, not {tuple(tensor.shape)}"

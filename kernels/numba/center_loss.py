@@ -1,119 +1,86 @@
 """Center loss in Numba.
 
-N rows, D columns, C classes. x is (N, D), the labels (N,) and the centres (C, D). Each pass reads
-x once. Every thread keeps class sums of its own, so threads stop paying when C approaches N.
+N rows, D columns, C classes. x is (N, D), the labels (N,) and the centres (C, D). One pass over x
+gives the loss, its gradient and the class sums. Every thread keeps sums of its own, so threads stop
+paying when C approaches N.
 """
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastser.kernels.numba.arrays import as_array, empty
+from fastser.kernels.numba.arrays import empty
 from fastser.kernels.numba.jit import kernel
 from fastser.kernels.numba.threads import run_parallel
 
-_VALUES_PER_THREAD = 1 << 18
+_VALUES_PER_THREAD = 1 << 17
 
 
 @kernel
-def _count_labels(labels: np.ndarray, counts: np.ndarray) -> bool:
-    """Fill `counts`, or leave them zero and return False if a label is out of range."""
+def _count_labelled(labels: np.ndarray, num_classes: int) -> int:
+    """How many rows have a class, or -1 if a label is out of range."""
+    labelled = 0
     for label in labels:
-        if label < -1 or label >= len(counts):
-            counts[:] = 0
-            return False
-        if label >= 0:
-            counts[label] += 1
-    return True
+        if label < -1 or label >= num_classes:
+            return -1
+        labelled += label >= 0
+    return labelled
 
 
 @kernel
-def _sum_offsets(
-    start: int, stop: int, x: np.ndarray, labels: np.ndarray, centers: np.ndarray
-) -> tuple[float, np.ndarray]:
-    sums = np.zeros_like(centers)
-    squares = 0.0
-    for row in range(start, stop):
-        label = labels[row]
-        if 0 <= label < len(centers):
-            distance = x.dtype.type(0)
-            for column in range(x.shape[1]):
-                offset = x[row, column] - centers[label, column]
-                sums[label, column] += offset
-                distance += offset * offset
-            squares += distance
-    return squares, sums
-
-
-@kernel
-def _finish(
-    squares: float, sums: np.ndarray, labels: np.ndarray, centers: np.ndarray, alpha: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    previous = centers.copy()
-    counts = np.zeros(len(centers), np.int64)
-    loss = np.empty((), centers.dtype)
-    if _count_labels(labels, counts):
-        loss[()] = squares / max(counts.sum(), 1)
-    else:
-        loss[()] = np.nan
-        sums[:] = 0
-    if alpha != 0:
-        for label in range(len(centers)):
-            rate = centers.dtype.type(alpha / (1 + counts[label]))
-            for column in range(centers.shape[1]):
-                step = rate * sums[label, column]
-                centers[label, column] += step if np.isfinite(step) else centers.dtype.type(0)
-    return loss, previous, counts
-
-
-@kernel
-def _backward_rows(
+def _compare_rows(
     start: int,
     stop: int,
-    grad_loss: float,
     x: np.ndarray,
     labels: np.ndarray,
     centers: np.ndarray,
-    counts: np.ndarray,
-    grad_x: np.ndarray,
-) -> None:
-    labelled = counts.sum()
-    scale = x.dtype.type(2 * grad_loss / max(labelled, 1))
+    gradient: np.ndarray,
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Fill these rows of `gradient`, and return their share of the loss, sums and counts."""
+    sums, counts = np.zeros(centers.shape, x.dtype), np.zeros(len(centers), np.int64)
+    labelled = _count_labelled(labels, len(centers))
+    scale = x.dtype.type(2 / max(labelled, 1))
+    squares = np.nan if labelled < 0 else 0.0
     for row in range(start, stop):
         label = labels[row]
-        if labelled and 0 <= label < len(centers):
-            for column in range(x.shape[1]):
-                grad_x[row, column] = scale * (x[row, column] - centers[label, column])
-        else:
-            for column in range(x.shape[1]):
-                grad_x[row, column] = 0
+        if labelled < 0 or label < 0:
+            gradient[row] = 0
+            continue
+        distance = x.dtype.type(0)
+        for column in range(x.shape[1]):
+            offset = x[row, column] - centers[label, column]
+            distance += offset * offset
+            sums[label, column] += offset
+            gradient[row, column] = scale * offset
+        squares += distance
+        counts[label] += 1
+    return squares / max(labelled, 1), sums, counts
 
 
-def _grain(x: Tensor) -> int:
-    return -(-_VALUES_PER_THREAD // x.shape[1])
+@kernel
+def _move(centers: np.ndarray, sums: np.ndarray, counts: np.ndarray, alpha: float) -> None:
+    for label in range(len(centers)):
+        rate = centers.dtype.type(alpha / (1 + counts[label]))
+        for column in range(centers.shape[1]):
+            step = rate * sums[label, column]
+            if np.isfinite(step):
+                centers[label, column] += step
 
 
 def forward(
     x: Tensor, labels: Tensor, centers: Tensor, alpha: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the loss, the class sums and counts, and the centres as they were before moving."""
-    rows, classes, table = as_array(x.to(centers.dtype)), as_array(labels), as_array(centers)
-    (squares, sums), *others = run_parallel(
-        _sum_offsets, len(rows), rows, classes, table, grain=_grain(x)
-    )
-    for more_squares, more_sums in others:
-        squares += more_squares
-        sums += more_sums
-    loss, previous, counts = _finish(squares, sums, classes, table, alpha)
+    """Return the loss, its gradient, the class sums and the counts; then move the centres."""
+    # A typical batch takes the kernel 5 microseconds, and so do two calls into torch.
+    dtype, table = centers.dtype, centers.numpy()
+    rows = np.ascontiguousarray((x if x.dtype == dtype else x.to(dtype)).numpy())
+    gradient = empty(rows.shape, dtype)
+    arrays = rows, np.ascontiguousarray(labels.numpy()), table, gradient.numpy()
+    grain = -(-_VALUES_PER_THREAD // rows.shape[1])
+    (loss, sums, counts), *others = run_parallel(_compare_rows, len(rows), *arrays, grain=grain)
+    for more_loss, more_sums, more_counts in others:
+        loss, sums, counts = loss + more_loss, sums + more_sums, counts + more_counts
+    if alpha:
+        _move(table, sums, counts, alpha)
     tensor = torch.from_numpy
-    return tensor(loss), tensor(sums), tensor(counts), tensor(previous)
-
-
-def backward(
-    grad_loss: Tensor, x: Tensor, labels: Tensor, centers: Tensor, counts: Tensor
-) -> Tensor:
-    """Return the gradient of x, given the centres and counts that `forward` returned."""
-    grad_x = empty(x.shape, centers.dtype)
-    arrays = map(as_array, (x.to(centers.dtype), labels, centers, counts, grad_x))
-    run_parallel(_backward_rows, x.shape[0], grad_loss.item(), *arrays, grain=_grain(x))
-    return grad_x.to(x.dtype)
+    return tensor(np.array(loss, rows.dtype)), gradient, tensor(sums), tensor(counts)

@@ -13,7 +13,7 @@ from torch import Tensor
 from fastser.kernels.numba.arrays import as_array, empty
 from fastser.kernels.numba.elementary import maximum, sigmoid, tanh
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.simd import LANES, load_part, store_part, where
+from fastser.kernels.numba.simd import LANES, load, load_part, store, store_part, where
 from fastser.kernels.numba.threads import run_parallel
 
 _TANH, _RELU, _IDENTITY = range(3)
@@ -36,6 +36,15 @@ def _through_activation(grad: Any, x: Any, activation: int) -> Any:
     return where(x <= 0, 0, grad) if activation == _RELU else grad
 
 
+@inline
+def _open_gates(logits: np.ndarray, row: int, gates: np.ndarray) -> None:
+    """A row's G and 1 - G. Chained to the activation in one loop, they would stall the core."""
+    for column in range(0, logits.shape[1], LANES):
+        gate = sigmoid(load_part(logits, (row, column), logits.shape[1] - column))
+        store(gates, (0, column), gate)
+        store(gates, (1, column), 1 - gate)
+
+
 @kernel
 def _forward_rows(
     start: int,
@@ -47,14 +56,16 @@ def _forward_rows(
     fused: np.ndarray,
 ) -> None:
     width = xc.shape[1]
+    gates = np.empty((2, width + LANES), xc.dtype)
     for row in range(start, stop):
-        for column in range(0, width, LANES):
-            at, left = (row, column), width - column
-            gate = sigmoid(load_part(logits, at, left))
-            gated_c = gate * load_part(xc, at, left)
-            gated_a = (1 - gate) * load_part(xa, at, left)
-            store_part(fused, at, _activate(gated_c, activation), left)
-            store_part(fused, (row, width + column), _activate(gated_a, activation), left)
+        _open_gates(logits, row, gates)
+        for branch, x in enumerate((xc, xa)):
+            for column in range(0, width, LANES):
+                left = width - column
+                gated = load(gates, (branch, column)) * load_part(x, (row, column), left)
+                store_part(
+                    fused, (row, branch * width + column), _activate(gated, activation), left
+                )
 
 
 @kernel
@@ -71,18 +82,21 @@ def _backward_rows(
     grad_logits: np.ndarray,
 ) -> None:
     width = xc.shape[1]
+    gates, pulls = np.empty((2, width + LANES), xc.dtype), np.empty((2, width + LANES), xc.dtype)
     for row in range(start, stop):
+        _open_gates(logits, row, gates)
+        for branch, (x, grad_x) in enumerate(((xc, grad_xc), (xa, grad_xa))):
+            for column in range(0, width, LANES):
+                left = width - column
+                gate, value = load(gates, (branch, column)), load_part(x, (row, column), left)
+                grad = load_part(grad_fused, (row, branch * width + column), left)
+                grad = _through_activation(grad, gate * value, activation)
+                store_part(grad_x, (row, column), grad * gate, left)
+                store(pulls, (branch, column), grad * value)
         for column in range(0, width, LANES):
-            at, left = (row, column), width - column
-            gate = sigmoid(load_part(logits, at, left))
-            c, a = load_part(xc, at, left), load_part(xa, at, left)
-            grad_c = load_part(grad_fused, at, left)
-            grad_a = load_part(grad_fused, (row, width + column), left)
-            grad_c = _through_activation(grad_c, gate * c, activation)
-            grad_a = _through_activation(grad_a, (1 - gate) * a, activation)
-            store_part(grad_xc, at, grad_c * gate, left)
-            store_part(grad_xa, at, grad_a * (1 - gate), left)
-            store_part(grad_logits, at, (grad_c * c - grad_a * a) * gate * (1 - gate), left)
+            slope = load(gates, (0, column)) * load(gates, (1, column))
+            pull = load(pulls, (0, column)) - load(pulls, (1, column))
+            store_part(grad_logits, (row, column), slope * pull, width - column)
 
 
 def _launch(rows_kernel: Any, activation: str, *tensors: Tensor) -> None:

@@ -13,15 +13,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastser.kernels.triton.tiles import tile_count, tile_indices
+from fastser.kernels.triton.tiles import launch, tile_count, tile_indices
 
-# By the bytes of an input value. A pipeline stage then holds 24 KB at most, so that three stages
-# fit the smallest shared memory of Ampere and later cards (99 KB).
-FORWARD_TILES = {
-    2: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 8, "num_stages": 3},
-    4: {"ROWS": 128, "COLUMNS": 64, "DEPTH": 16, "num_warps": 8, "num_stages": 3},
-}
-BACKWARD_TILE = {"ROWS": 16, "COLUMNS": 64, "num_warps": 4}
+# Three pipeline stages of these fit the smallest shared memory since Ampere, 99 KB. The large tile
+# runs out of registers on float32 rows, and on widths at which loads cannot be vectorised.
+LARGE_TILE = {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 8, "num_stages": 3}
+SMALL_TILE = {"ROWS": 64, "COLUMNS": 64, "DEPTH": 16, "num_warps": 8, "num_stages": 3}
+ELEMENTWISE_TILE = {"ROWS": 16, "COLUMNS": 64, "num_warps": 4}
 
 
 @triton.jit
@@ -52,7 +50,7 @@ def _through_activation(grad, x, ACTIVATION: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["count"])
-def forward_kernel(
+def fusion_forward(
     xc_ptr,
     xa_ptr,
     weight_ptr,
@@ -65,7 +63,7 @@ def forward_kernel(
     TENSOR_CORES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
+    DEPTH: tl.constexpr = 0,
 ):
     rows, columns = tile_indices(WIDTH, ROWS, COLUMNS)
     inside = (rows < count) & (columns < WIDTH)
@@ -97,7 +95,7 @@ def forward_kernel(
 
 
 @triton.jit(do_not_specialize=["count"])
-def backward_kernel(
+def fusion_backward(
     grad_fused_ptr,
     xc_ptr,
     xa_ptr,
@@ -129,28 +127,22 @@ def backward_kernel(
     tl.store(grad_logits_ptr + narrow, (grad_c * xc - grad_a * xa) * gate * (1 - gate), inside)
 
 
-def _grid(count: int, width: int, tile: dict[str, int]) -> tuple[int]:
-    return (tile_count(count, width, tile["ROWS"], tile["COLUMNS"]),)
-
-
 def forward(
     xc: Tensor, xa: Tensor, weight: Tensor, bias: Tensor, activation: str
 ) -> tuple[Tensor, Tensor]:
     """Return the fused rows, in the inputs' type, and the gate's logits, in the weight's."""
     count, width = xc.shape
-    tensor_cores = (
-        weight.dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32"
-    )
+    tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    tensor_cores = tf32 or weight.dtype != torch.float32
     if tensor_cores:
         logits = weight.new_empty(count, width)
+        tile = LARGE_TILE if xc.element_size() == 2 and width % 16 == 0 else SMALL_TILE
     else:
         logits = torch.addmm(bias, xc, weight[:, :width].T).addmm_(xa, weight[:, width:].T)
+        tile = ELEMENTWISE_TILE
     fused = xc.new_empty(count, 2 * width)
-    tile = FORWARD_TILES[xc.element_size()]
-    with torch.cuda.device_of(xc):
-        forward_kernel[_grid(count, width, tile)](
-            xc, xa, weight, bias, logits, fused, count, width, activation, tensor_cores, **tile
-        )
+    arguments = xc, xa, weight, bias, logits, fused, count, width, activation, tensor_cores
+    launch(fusion_forward, tile_count(count, width, tile), *arguments, **tile)
     return fused, logits
 
 
@@ -160,8 +152,7 @@ def backward(
     """Return the gradients of xc and xa with the gate held still, and that of the logits."""
     count, width = xc.shape
     grads = torch.empty_like(xc), torch.empty_like(xa), torch.empty_like(logits)
-    with torch.cuda.device_of(xc):
-        backward_kernel[_grid(count, width, BACKWARD_TILE)](
-            grad_fused, xc, xa, logits, *grads, count, width, activation, **BACKWARD_TILE
-        )
+    arguments = grad_fused, xc, xa, logits, *grads, count, width, activation
+    programs = tile_count(count, width, ELEMENTWISE_TILE)
+    launch(fusion_backward, programs, *arguments, **ELEMENTWISE_TILE)
     return grads

@@ -1,7 +1,11 @@
 """Cuts a row-major matrix into tiles, one for each program of a one-dimensional grid."""
 
+from typing import Any
+
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 
 @triton.jit
@@ -16,6 +20,12 @@ def tile_indices(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr)
     return rows[:, None], columns[None, :]
 
 
-def tile_count(height: int, width: int, rows: int, columns: int) -> int:
-    """How many tiles of `rows` x `columns` cover the matrix."""
-    return -(-height // rows) * -(-width // columns)
+def tile_count(height: int, width: int, tile: dict[str, int]) -> int:
+    """How many tiles cover the matrix."""
+    return -(-height // tile["ROWS"]) * -(-width // tile["COLUMNS"])
+
+
+def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **tile: int) -> None:
+    """Run on the current stream of `first`'s device; Triton itself takes the current device."""
+    with torch.cuda.device_of(first):
+        kernel[(programs,)](first, *arguments, **tile, enable_fp_fusion=True)

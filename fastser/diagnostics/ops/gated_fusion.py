@@ -20,20 +20,20 @@ def inputs(*shape: int, scale: float = 1.0) -> list[Tensor]:
     return [tensor.requires_grad_() for tensor in (*branches, *parameters)]
 
 
-def _case(name: str, *shape: int, activation: reference.Activation, scale: float = 1.0) -> Case:
+def case(name: str, *shape: int, activation: reference.Activation, scale: float = 1.0) -> Case:
     draw = partial(inputs, *shape, scale=scale)
     run = partial(gated_fusion, activation=activation)
     return Case("gated fusion", name, draw, run, backends=("numba", "triton"))
 
 
 CASES = [
-    _case("ADoGT's width", 3, 7, 256, activation="tanh"),
-    _case("odd sizes", 131, 67, activation="tanh"),
-    _case("ReLU, three leading dimensions", 2, 3, 5, 19, activation="relu"),
-    _case("identity, one value", 1, activation="identity"),
-    _case("no rows", 0, 19, activation="relu"),
-    _case("tiny values", 9, 67, activation="tanh", scale=1e-3),
-    _case("saturated gate", 9, 67, activation="tanh", scale=50),
+    case("ADoGT's width", 3, 7, 256, activation="tanh"),
+    case("odd sizes", 131, 67, activation="tanh"),
+    case("ReLU, three leading dimensions", 2, 3, 5, 19, activation="relu"),
+    case("identity, one value", 1, activation="identity"),
+    case("no rows", 0, 19, activation="relu"),
+    case("tiny values", 9, 67, activation="tanh", scale=1e-3),
+    case("saturated gate", 9, 67, activation="tanh", scale=50),
 ]
 
 

@@ -1,0 +1,88 @@
+"""Compiles the Triton kernels as their launchers call them, and prints what each needs as JSON.
+
+It runs as a process of its own, because Triton cannot compile where the interpreter is on.
+"""
+
+import itertools
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from fastser.kernels.triton import center_loss, gated_fusion
+
+# The inputs' type, the weight's (lower under autocast) and torch's setting for float32 products.
+PRECISIONS = [
+    (torch.float32, torch.float32, "ieee"),
+    (torch.float16, torch.float16, "ieee"),
+    (torch.float32, torch.float32, "tf32"),
+    (torch.bfloat16, torch.bfloat16, "ieee"),
+    (torch.float32, torch.float16, "ieee"),
+    (torch.float32, torch.bfloat16, "ieee"),
+]
+ALIGNED, ODD = 256, 67  # At an odd width every access is masked and none is vectorised.
+
+
+def launch_fusion(precision, width, activation):
+    dtype, weight_dtype, torch.backends.cuda.matmul.fp32_precision = precision
+    x = torch.zeros(2, width, dtype=dtype)
+    weight, bias = (torch.zeros(size, dtype=weight_dtype) for size in [(width, 2 * width), width])
+    fused, logits = gated_fusion.forward(x, x, weight, bias, activation)
+    gated_fusion.backward(fused, x, x, logits, activation)
+
+
+def launch_center_loss(dtype, width):
+    x, labels = torch.zeros(2, width, dtype=dtype), torch.zeros(2, dtype=torch.int64)
+    center_loss.forward(x, labels, torch.zeros(4, width), 0.5)
+
+
+def launches():
+    for precision, activation in zip(PRECISIONS, itertools.cycle(["relu", "identity", "tanh"])):
+        yield partial(launch_fusion, precision, ALIGNED, "tanh")
+        yield partial(launch_fusion, precision, ODD, activation)
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        yield from (partial(launch_center_loss, dtype, width) for width in (ALIGNED, ODD))
+
+
+def needs(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(kernel.asm["cubin"])
+        cubin.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
+        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    return {
+        "kernel": kernel.name,
+        "registers": int(usage["REG"]),
+        "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
+        "shared": kernel.metadata.shared,
+        "tensor_cores": "mma" in kernel.asm["ptx"],
+    }
+
+
+def main(capability):
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    triton.runtime.driver.set_active(driver)
+    compiled = []
+    triton.JITFunction.__getitem__ = lambda kernel, grid: (
+        lambda *args, **kwargs: compiled.append(kernel.warmup(*args, grid=grid, **kwargs))
+    )
+    for launch in launches():
+        launch()
+        for kernel in compiled:
+            print(json.dumps({"launch": str(launch.args), **needs(kernel)}))
+        compiled.clear()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
