@@ -4,7 +4,10 @@ As in SKADA, `sample_domain` gives each row's domain: a number from 0 up names a
 one the target. Rows without a domain are target rows.
 """
 
+from fastser.adapt.coral import CORAL
 from fastser.adapt.mutcl import MUTCL
+from fastser.adapt.pca import PCA
 from fastser.adapt.scaler import DomainScaler
+from fastser.adapt.transfer_components import BDA, JDA, TCA
 
-__all__ = ["MUTCL", "DomainScaler"]
+__all__ = ["BDA", "CORAL", "JDA", "MUTCL", "PCA", "TCA", "DomainScaler"]

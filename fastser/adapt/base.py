@@ -59,17 +59,19 @@ class DomainTransformer(TransformerMixin, BaseEstimator):
 
     def _start_fit(self, X: Array, sample_domain: Array | None) -> tuple[Array, list[np.ndarray]]:
         """Set `sources_`. Return the checked rows and each domain's row numbers."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)  # Or a failed fit would leave old maps under new source numbers.
         rows = self._check_rows(X, reset=True)
         domain = _check_domains(sample_domain, rows.shape[0])
         self.sources_ = np.unique(domain[domain >= 0])
         return rows, self._group(domain)
 
     def _require_both_sides(self, domains: Sequence[np.ndarray]) -> None:
-        name = type(self).__name__
+        name, found = type(self).__name__, f"X's {sum(map(len, domains))} sample(s) hold none"
         if len(domains) == 1:
-            raise InputError(f"{name} needs source rows: give them a sample_domain of 0 or more")
+            raise InputError(f"{name} needs source rows, with sample_domain >= 0; {found}")
         if len(domains[-1]) == 0:
-            raise InputError(f"{name} needs target rows: give them a negative sample_domain")
+            raise InputError(f"{name} needs target rows, with sample_domain < 0; {found}")
 
     def _require_two_rows(self, domains: Sequence[np.ndarray]) -> None:
         for v, numbers in enumerate(domains):
@@ -126,9 +128,9 @@ def check_count(name: str, value: object, features: int | None = None) -> None:
         raise InputError(f"{name}={value} is more than X's {features} feature(s)")
 
 
-def check_number(name: str, value: object, maximum: float = 1e12) -> None:
-    if not isinstance(value, Real) or not 0 <= float(value) <= maximum:
-        raise InputError(f"{name} must be a number from 0 to {maximum:g}, not {value!r}")
+def check_number(name: str, value: object, minimum: float = 0, maximum: float = 1e12) -> None:
+    if not isinstance(value, Real) or not minimum <= float(value) <= maximum:
+        raise InputError(f"{name} must be a number from {minimum:g} to {maximum:g}, not {value!r}")
 
 
 def _check_domains(sample_domain: Array | None, rows: int) -> np.ndarray:
