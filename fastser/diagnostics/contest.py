@@ -59,7 +59,12 @@ class Standing:
 
 def synchronised(call: Call, device: str) -> Call:
     """`call`, followed by a wait for the device to finish."""
-    return (lambda: (call(), torch.cuda.synchronize())) if device == "cuda" else call
+
+    def call_and_wait() -> None:
+        call()
+        torch.cuda.synchronize()
+
+    return call_and_wait if device == "cuda" else call
 
 
 def quick_standing(contest: Contest, seconds_each: float = 0.3) -> Standing:

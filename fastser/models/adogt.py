@@ -10,6 +10,7 @@ from fastser.errors import InputError
 from fastser.models.autoencoder import LATENT_WIDTH, Autoencoder
 from fastser.models.images import FRAMES_PER_STEP, as_clips, standardised_images
 from fastser.nn import LSTM, Clips, ConvReLU, GatedFusion, GradientReversal, SelfAttention
+from fastser.ops.gated_fusion import Activation
 
 Fusion = Literal["tgfm", "transformer_c", "concatenate"]
 
@@ -62,7 +63,7 @@ class ADoGT(nn.Module):
         num_classes: int = 2,
         domains: Mapping[str, int] | None = None,
         fusion: Fusion | None = "tgfm",
-        activation: str = "tanh",
+        activation: Activation = "tanh",
         dropout: float = 0.5,
     ) -> None:
         super().__init__()

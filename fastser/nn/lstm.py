@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from fastser.errors import InputError
 from fastser.nn.clips import Clips
-from fastser.ops.dispatch import choose_backend
+from fastser.ops.dispatch import choose_backend, requested_backend
 from fastser.ops.lstm import lstm_layer
 from fastser.reference.ragged import first_rows, row_index
 
@@ -21,10 +21,10 @@ class LSTM(nn.LSTM):
     """Takes `nn.LSTM`'s arguments, weights and inputs, and draws the same dropout masks.
 
     It also takes `Clips`, or a padded batch with `lengths`, whose output is zero past each length.
-    On CUDA, and with `proj_size`, PyTorch does the work.
+    On CUDA, with `proj_size`, and for a small batch without lengths, PyTorch does the work.
     """
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, input: Any, hx: State | None = None, lengths: Tensor | Sequence[int] | None = None
     ) -> tuple[Any, State]:
         if lengths is not None:
@@ -38,7 +38,12 @@ class LSTM(nn.LSTM):
         # PyTorch also words the errors for shapes that no LSTM takes.
         if backend == "reference" or data.ndim not in (2, 3) or data.numel() == 0:
             return super().forward(input, hx)
-        return self._run_packed(input, hx) if packed else self._run_dense(input, hx)
+        if packed:
+            return self._run_packed(input, hx)
+        # With few rows, rearranging the weights for the kernel costs more than it saves.
+        if requested_backend() == "auto" and data.shape[:-1].numel() < 256 + 2 * self.hidden_size:
+            return super().forward(input, hx)
+        return self._run_dense(input, hx)
 
     def _run_padded(
         self, padded: Tensor, hx: State | None, lengths: Tensor | Sequence[int]

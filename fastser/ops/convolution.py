@@ -119,5 +119,6 @@ class _ConvRelu(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         for_rows = ctx.needs_input_grad[0]
-        rows, weight, bias = _conv_relu_backward(upstream, *ctx.saved_tensors, for_rows)
+        winners, rows, weight, lengths = ctx.saved_tensors
+        rows, weight, bias = _conv_relu_backward(upstream, winners, rows, weight, lengths, for_rows)
         return rows if for_rows else None, weight, bias, None, None, None, None

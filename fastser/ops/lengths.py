@@ -22,9 +22,7 @@ def checked_lengths(
         )
     lengths = lengths.long()
     outside = (lengths < least) | (lengths > most)
-    if torch.compiler.is_exporting():
-        torch._assert_async(~outside.any(), f"{name} out of range")
-    elif outside.any():
+    if outside.any():
         clip = int(outside.nonzero()[0])
         bound = f"at least {least}" if lengths[clip] < least else f"at most {most}"
         raise InputError(f"{name}[{clip}] is {int(lengths[clip])}, but must be {bound}")

@@ -317,8 +317,8 @@ for _symbol, _function in {
     _define_operator((_function,), _comparison(_symbol), masks=True)
 
 
-for _function in (abs, operator.neg):
-    type_callable(_function)(lambda _: lambda x: x if isinstance(x, Vector) else None)
+for _unary in (abs, operator.neg):
+    type_callable(_unary)(lambda _: lambda x: x if isinstance(x, Vector) else None)
 
 
 @lower_builtin(abs, Vector)

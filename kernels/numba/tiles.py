@@ -32,7 +32,8 @@ def element(_: Any, array: Any, index: Any) -> Any:
 
 def as_panels(matrix: Tensor) -> Tensor:
     """(..., depth, columns) to (..., panels, depth, WIDTH), with zeros to fill the last panel."""
-    filled = F.pad(matrix.detach(), (0, -matrix.shape[-1] % WIDTH))
+    missing = -matrix.shape[-1] % WIDTH
+    filled = F.pad(matrix.detach(), (0, missing)) if missing else matrix.detach()
     return filled.unflatten(-1, (-1, WIDTH)).transpose(-3, -2).contiguous()
 
 

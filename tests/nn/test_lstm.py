@@ -51,7 +51,8 @@ def test_matches_torch_with_the_same_dropout(form, options, lengths, stateful):
     padded = torch.randn(*steps, stock.input_size, requires_grad=True)
     shape = (stock.num_layers * (1 + stock.bidirectional), len(lengths), stock.hidden_size)
     state = tuple(torch.randn(shape, requires_grad=True) for _ in range(2)) if stateful else None
-    found, expected = (results(lstm, padded, state, lengths, form) for lstm in (ours, stock))
+    with fastser.use_backend("numba"):
+        found, expected = (results(lstm, padded, state, lengths, form) for lstm in (ours, stock))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=5e-5)
 
 
@@ -64,7 +65,7 @@ def test_gradcheck():
 
 def test_the_output_may_be_changed_in_place():
     lstm = LSTM(2, 3)
-    lstm(torch.randn(4, 2, 2))[0].relu_().sum().backward()
+    lstm(torch.randn(40, 8, 2))[0].relu_().sum().backward()
     assert lstm.weight_hh_l0.grad.abs().sum() > 0
 
 
@@ -75,6 +76,7 @@ def test_projections_go_to_torch_unless_the_kernel_was_asked_for():
         lstm(torch.randn(4, 2, 2))
 
 
+@fastser.use_backend("numba")
 def test_bad_input_is_named():
     lstm, padded = LSTM(2, 3), torch.randn(4, 2, 2)
     with pytest.raises(fastser.InputError, match=r"lengths\[1\] is 5"):

@@ -21,10 +21,9 @@ def training_step(model: nn.Module, spec: Tensor, frames: Tensor, bf16: bool = F
     def step() -> None:
         with torch.autocast(spec.device.type, torch.bfloat16, enabled=bf16):
             out = model(spec, frames)
-            loss = sum(
-                F.cross_entropy(x, labels) for x in (out.logits, *out.domain_logits.values())
-            )
-        torch.autograd.backward([loss])
+            heads = (out.logits, *out.domain_logits.values())
+            loss = torch.stack([F.cross_entropy(logits, labels) for logits in heads]).sum()
+        loss.backward()
         optimiser.step()
         optimiser.zero_grad()
 
