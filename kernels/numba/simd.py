@@ -114,19 +114,29 @@ def load_wide(_: Any, array: Any, index: Any, width: Any) -> _Typed:
     return vector(array, index, width), _load(vector)
 
 
-@intrinsic
-def load_part(_: Any, array: Any, index: Any, count: Any) -> _Typed:
-    """As `load`, but the lanes from `count` on are zero and their memory is not touched."""
-    vector = Vector(array.dtype, LANES)
-
+def _load_part(vector: Vector) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        used, mask = _first_lanes(context, builder, args[2], count, LANES)
+        used, mask = _first_lanes(context, builder, args[2], signature.args[2], vector.width)
         zeros = ir.Constant(context.get_value_type(vector), None)
         address = _address(context, builder, signature, args, used)
         operands = [builder.bitcast(address, zeros.type.as_pointer()), _INT32(1), mask, zeros]
         return call_llvm(builder, "llvm.masked.load.{}.p0", vector, zeros.type, operands)
 
-    return vector(array, index, count), generate
+    return generate
+
+
+@intrinsic
+def load_part(_: Any, array: Any, index: Any, count: Any) -> _Typed:
+    """As `load`, but the lanes from `count` on are zero and their memory is not touched."""
+    vector = Vector(array.dtype, LANES)
+    return vector(array, index, count), _load_part(vector)
+
+
+@intrinsic(prefer_literal=True)
+def load_wide_part(_: Any, array: Any, index: Any, count: Any, width: Any) -> _Typed:
+    """As `load_part`, with `load_wide`'s constant width."""
+    vector = Vector(array.dtype, width.literal_value)
+    return vector(array, index, count, width), _load_part(vector)
 
 
 def _check_storable(vector: Vector, array: Any) -> None:
