@@ -34,7 +34,7 @@ class DomainTransformer(TransformerMixin, BaseEstimator):
         """Map each row of X (rows, features) as its domain's; by default, as the target's."""
         check_is_fitted(self)
         rows = self._check_rows(X, reset=False)
-        domains = self._group(_check_domains(sample_domain, rows.shape[0]))
+        domains = self._group(check_domains(sample_domain, rows.shape[0]))
         present = [(v, numbers) for v, numbers in enumerate(domains) if len(numbers)]
         with current_device(rows):
             if len(present) == 1:
@@ -62,7 +62,7 @@ class DomainTransformer(TransformerMixin, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # Or a failed fit would leave old maps under new source numbers.
         rows = self._check_rows(X, reset=True)
-        domain = _check_domains(sample_domain, rows.shape[0])
+        domain = check_domains(sample_domain, rows.shape[0])
         self.sources_ = np.unique(domain[domain >= 0])
         return rows, self._group(domain)
 
@@ -133,7 +133,8 @@ def check_number(name: str, value: object, minimum: float = 0, maximum: float = 
         raise InputError(f"{name} must be a number from {minimum:g} to {maximum:g}, not {value!r}")
 
 
-def _check_domains(sample_domain: Array | None, rows: int) -> np.ndarray:
+def check_domains(sample_domain: Array | None, rows: int) -> np.ndarray:
+    """`sample_domain` as (rows,) integers on the host; None makes every row the target's."""
     if sample_domain is None:
         return np.full(rows, -1)
     domain = on_host(sample_domain)
