@@ -20,7 +20,8 @@ def perturbation_contours(samples: np.ndarray, pitch: np.ndarray) -> np.ndarray:
     """(3, frames): local jitter, DDP jitter and local shimmer, from `pitch_contours`' pitch.
 
     A frame takes the periods that end in its second 10 ms, and keeps the values of the frame
-    before it if there are none. Unvoiced frames are zero.
+    before it if there are none. Unvoiced frames are zero. Even at the lowest pitch, the search
+    ends inside the frame's 60 ms.
     """
     contours = np.zeros((3, len(pitch)), np.float32)
     _follow_periods(samples, pitch, np.empty(_MOST_LAGS + _LAGS, np.float32), contours)
@@ -49,10 +50,8 @@ def _follow_periods(
         while start + expected < (frame + 2) * framing.HOP:
             length, period = _match_period(samples, start, expected, likeness)
             if period > 0:
-                swing, next_swing = (
-                    _swing(samples, start, length),
-                    _swing(samples, start + length, length),
-                )
+                swing = _swing(samples, start, length)
+                next_swing = _swing(samples, start + length, length)
                 swing_sum += (swing + next_swing) / 2
                 swing_change_sum += abs(next_swing - swing)
                 period_sum += period
@@ -82,8 +81,6 @@ def _match_period(
     """The period from `start`, whole and refined; the expected one and zero if nothing repeats."""
     length, shortest = int(expected), int((1 - _SEARCH_RANGE) * expected)
     lags = math.ceil((1 + _SEARCH_RANGE) * expected) - shortest + 1
-    if start + 2 * (shortest + lags) + _LAGS > samples.shape[0]:
-        return length, 0.0
     for first in range(0, lags, _LAGS):
         product, energy = splat_wide(samples, 0, _LAGS), splat_wide(samples, _TINY, _LAGS)
         for n in range(start, start + length):

@@ -42,6 +42,8 @@ def pitch_contours(samples: np.ndarray) -> np.ndarray:
     scratch = lane_rows(_N_FFT), lane_rows(_POINTS), lane_rows(_CANDIDATES + 1)
     _find_pitch(samples, _WINDOW, make_plan(_N_FFT), _to_octaves(), *scratch, voicing, pitch)
     _track(pitch, envelope)
+    # Tracking needs both neighbours. The ends are filled as openSMILE's output has them.
+    contours[:, 0], contours[:, -1] = 0, contours[:, -2]
     return contours
 
 
@@ -147,8 +149,8 @@ def _best_candidate(scores: np.ndarray, peaks: np.ndarray, lane: int) -> tuple[f
 def _track(pitch: np.ndarray, envelope: np.ndarray) -> None:
     """Mend lone voiced frames and lone octave jumps in place, and follow the pitch across gaps."""
     before = level = 0.0
-    for frame in range(pitch.shape[0]):
-        after = pitch[frame + 1] if frame + 1 < pitch.shape[0] else pitch[frame]
+    for frame in range(1, pitch.shape[0] - 1):
+        after = pitch[frame + 1]
         if before == 0 and after == 0:
             pitch[frame] = 0
         elif abs(after - before) < 0.1 * before and pitch[frame] > 1.8 * before:

@@ -99,8 +99,8 @@ def _matrices() -> tuple[Bands, np.ndarray]:
 def _mel_filters(count: int, lowest: float, highest: float) -> np.ndarray:
     """HTK's filters, (count, bins): triangles on the mel scale, from the third bin on."""
     mels = np.log1p(np.fft.rfftfreq(_N_FFT, 1 / framing.SAMPLE_RATE) / 700)
-    edges, step = np.linspace(*np.log1p([lowest / 700, highest / 700]), count + 2, retstep=True)
-    filters = np.maximum(0, 1 - abs(mels - edges[1:-1, None]) / step)
+    edges = np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), count + 2)
+    filters = np.maximum(0, 1 - abs(mels - edges[1:-1, None]) / (edges[1] - edges[0]))
     filters[:, :2] = 0
     return filters
 

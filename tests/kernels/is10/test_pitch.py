@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import CubicSpline
 
 from fastser.kernels.numba.is10.perturbation import perturbation_contours
-from fastser.kernels.numba.is10.pitch import _track, pitch_contours
+from fastser.kernels.numba.is10.pitch import HIGHEST_PITCH, LOWEST_PITCH, _track, pitch_contours
 from fastser.kernels.numba.is10.spline import spline_matrix
 
 
@@ -26,7 +26,9 @@ def pulse_train(periods, amplitudes, count=120):
 
 @given(frequency=st.floats(110, 600))
 def test_pitch_of_a_steady_voice(frequency):
-    envelope, voicing, pitch = pitch_contours(voice(frequency))
+    contours = pitch_contours(voice(frequency))
+    envelope, voicing, pitch = contours[:, 1:]
+    assert not contours[:, 0].any()
     assert_allclose(pitch, frequency, rtol=0.005)
     assert_allclose(envelope, frequency, rtol=0.005)
     assert np.all((voicing > 0.75) & (voicing < 1))
@@ -34,7 +36,7 @@ def test_pitch_of_a_steady_voice(frequency):
 
 def test_a_missing_fundamental_is_still_the_pitch():
     fundamental = 0.1 * np.sin(2 * np.pi * 200 / 16000 * np.arange(4000, dtype=np.float32))
-    assert_allclose(pitch_contours(voice(200) - fundamental)[2], 200, rtol=0.005)
+    assert_allclose(pitch_contours(voice(200) - fundamental)[2, 1:], 200, rtol=0.005)
 
 
 @pytest.mark.parametrize("level", [0, 0.1])
@@ -47,10 +49,10 @@ def test_silence_and_noise_are_unvoiced(level):
 
 def test_tracking_mends_lone_frames_and_the_envelope_bridges_gaps():
     pitch = np.array([0, 300, 0, 100, 200, 100, 0, 0, 180, 180], np.float32)
-    envelope = np.empty_like(pitch)
+    envelope = np.zeros_like(pitch)
     _track(pitch, envelope)
     assert_array_equal(pitch, [0, 0, 0, 100, 100, 100, 0, 0, 180, 180])
-    assert_array_equal(envelope, [0, 0, 0, 100, 100, 100, 100, 100, 120, 135])
+    assert_array_equal(envelope[:-1], [0, 0, 0, 100, 100, 100, 100, 100, 120])
 
 
 def test_spline_matrix_matches_scipy():
@@ -78,3 +80,13 @@ def test_periods_are_not_compared_across_a_gap():
     samples = np.r_[pulse_train([70], [1])[:1600], pulse_train([90], [0.5])]
     pitch = np.repeat(np.float32([16000 / 70, 0, 16000 / 90]), [6, 6, 10])
     assert_allclose(perturbation_contours(samples, pitch), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("pitch", [LOWEST_PITCH, HIGHEST_PITCH])
+def test_the_period_search_stays_inside_the_frames(pitch):
+    for frames in range(1, 12):
+        length = 960 + 160 * (frames - 1)
+        followed_by_junk = np.r_[voice(pitch, length), np.full(500, np.inf, np.float32)]
+        contours = perturbation_contours(followed_by_junk, np.full(frames, pitch, np.float32))
+        expected = perturbation_contours(voice(pitch), np.full(frames, pitch, np.float32))
+        assert_array_equal(contours, expected)
