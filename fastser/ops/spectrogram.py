@@ -27,6 +27,7 @@ SCALES = {
     "power": Analysis(HOP_LENGTH, power=2.0),
 }
 
+_HAMMING = np.hamming(N_FFT)
 _MIN_BANDS = 4
 _MAX_STEP = 2**30  # The kernels take the hop and the padding as 32-bit integers.
 
@@ -165,15 +166,16 @@ def _front_end(
 ) -> tuple[Tensor, Tensor]:
     waves = as_waves(audio)
     lengths = as_lengths(given_lengths, waves)
-    make_window = _hamming if torch.compiler.is_compiling() else _cached_hamming
-    window = make_window(waves[0].dtype, waves[0].device)
+    window = _window_for(waves[0])
     spec = analyse(waves, window, analysis, None, lengths, max_frames and int(max_frames))
     if is_readable(spec):
         _check_finite(spec)
+    most = min(
+        count_frames(max([wave.shape[-1] for wave in waves]), N_FFT, analysis), spec.shape[1]
+    )
     if lengths is None:
-        count = min(count_frames(waves[0].shape[1], N_FFT, analysis), spec.shape[1])
-        return spec, torch.full(spec.shape[:1], count, device="cpu")
-    return spec, count_frames(lengths, N_FFT, analysis).clamp(0, spec.shape[1])
+        return spec, torch.full(spec.shape[:1], most, device="cpu")
+    return spec, count_frames(lengths, N_FFT, analysis).clamp(0, most)
 
 
 def _on_cupy_stream(
@@ -201,7 +203,7 @@ def _uncovered(
             return "inputs on different devices"
         if tracks_gradients and tensor.requires_grad:
             return "input that needs gradients"
-    if radices(window.shape[0]) is None:
+    if radices(int(window.shape[0])) is None:
         return f"n_fft={window.shape[0]}"
     if not analysis.onesided:
         return "a two-sided spectrum"
@@ -230,10 +232,16 @@ def _check_finite(spec: Tensor) -> None:
         )
 
 
-def _hamming(dtype: torch.dtype, device: torch.device) -> Tensor:
-    window = torch.hamming_window(N_FFT, periodic=False, dtype=torch.float64, device="cpu")
-    return window.to(dtype).to(device)
+def _window_for(waves: Tensor) -> Tensor:
+    if waves.is_cuda and torch.compiler.is_compiling():  # A graph should not copy from the host.
+        exact = torch.hamming_window(N_FFT, False, dtype=torch.float64, device=waves.device)
+        return exact.to(waves.dtype)
+    if waves.is_cuda:
+        return _uploaded_window(waves.dtype, waves.device)
+    return torch.from_numpy(_HAMMING).to(waves.device, waves.dtype)
 
 
-# A tensor made in inference mode could not take part in a later backward pass.
-_cached_hamming = cache(torch.inference_mode(False)(_hamming))
+@cache
+@torch.inference_mode(False)  # Or it could not take part in a later backward pass.
+def _uploaded_window(dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.from_numpy(_HAMMING).to(device, dtype)

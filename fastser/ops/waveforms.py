@@ -16,7 +16,7 @@ _PCM = {
     torch.int16: (0, 2**15),
     torch.int32: (0, 2**31),
 }
-_LENGTH_DTYPES = (torch.int16, torch.int32, torch.int64)
+_LENGTH_DTYPES = (torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.uint64)
 
 
 def as_waves(waves: Any) -> list[Tensor]:
@@ -81,7 +81,9 @@ def check_lengths(waves: list[Tensor], lengths: Tensor | None, minimum: int) -> 
 
 def is_readable(tensor: Tensor) -> bool:
     """Whether its values can be checked without waiting for a GPU or breaking a traced graph."""
-    return tensor.is_cpu and not torch.compiler.is_compiling()
+    if torch.compiler.is_compiling():
+        return False
+    return tensor.is_cpu and not torch._C._are_functorch_transforms_active()
 
 
 def _as_samples(audio: Any, name: str) -> Tensor:

@@ -34,7 +34,7 @@ class Analysis(NamedTuple):
 
 def count_frames(samples: Count, n_fft: int, analysis: Analysis) -> Count:
     """How many whole frames a clip of this length gives."""
-    return 1 + (samples + 2 * analysis.padding - n_fft) // analysis.hop_length
+    return (samples + (2 * analysis.padding - n_fft + analysis.hop_length)) // analysis.hop_length
 
 
 def spectrogram(

@@ -108,6 +108,10 @@ struct Signal {
       const Complex* pairs = reinterpret_cast<const Complex*>(samples + start) + point;
 #pragma unroll
       for (int r = 0; r < COUNT; ++r) x[r] = pairs[r * STRIDE];
+    } else if (inside) {
+      const float* singles = samples + start + 2 * point;
+#pragma unroll
+      for (int r = 0; r < COUNT; ++r) x[r] = {singles[2 * r * STRIDE], singles[2 * r * STRIDE + 1]};
     } else {
 #pragma unroll
       for (int r = 0; r < COUNT; ++r) {

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fastser.kernels.fft_plan import radices, twiddles
 from fastser.kernels.numba.butterflies import butterfly
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.lanes import Floats, lane_rows, load_row, prefetch, spread, store_row
+from fastser.kernels.numba.lanes import Floats, load_row, prefetch, spread, store_row
 from fastser.kernels.numba.simd import LANES
 from fastser.kernels.numba.transpose import STRIP, load_strip
 
