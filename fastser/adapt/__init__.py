@@ -8,6 +8,7 @@ from fastser.adapt.coral import CORAL
 from fastser.adapt.mutcl import MUTCL
 from fastser.adapt.pca import PCA
 from fastser.adapt.scaler import DomainScaler
+from fastser.adapt.self_training import SelfTraining
 from fastser.adapt.transfer_components import BDA, JDA, TCA
 
-__all__ = ["BDA", "CORAL", "JDA", "MUTCL", "PCA", "TCA", "DomainScaler"]
+__all__ = ["BDA", "CORAL", "JDA", "MUTCL", "PCA", "TCA", "DomainScaler", "SelfTraining"]

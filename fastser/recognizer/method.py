@@ -14,14 +14,13 @@ import pandas as pd
 
 from fastser.errors import InputError
 
-_ON_FEATURES = "fastser.recognizer.feature_method:FeatureMethod"
 _NETWORK = "fastser.recognizer.network_method:NetworkMethod"
 
 DEFAULT_METHOD = "self-training"
 METHODS = {
-    "svm": _ON_FEATURES,
-    "mutcl": _ON_FEATURES,
-    "self-training": _ON_FEATURES,
+    "svm": "fastser.recognizer.linear_methods:SvmMethod",
+    "mutcl": "fastser.recognizer.linear_methods:MutclMethod",
+    "self-training": "fastser.recognizer.linear_methods:SelfTrainingMethod",
     "cnn": _NETWORK,
     "dann": _NETWORK,
     "dg": _NETWORK,

@@ -1,0 +1,41 @@
+"""The front end of the pretrained models: centred Hann frames of 25 ms, every 10 ms."""
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from fastser.compat.mel import mel_filterbank
+from fastser.data.audio import SAMPLE_RATE
+from fastser.errors import InputError
+from fastser.ops.spectrogram import analyse
+from fastser.reference.spectrogram import Analysis
+
+WINDOW_LENGTH = 400
+HOP_LENGTH = 160
+
+_DYNAMIC_RANGE = 8.0  # 80 dB
+_ANALYSIS = Analysis(
+    HOP_LENGTH, WINDOW_LENGTH // 2, reflect=True, log_gain=1 / math.log(10), log_floor=1e-10
+)
+
+
+def log_mel(waveform: Tensor, bands: int) -> Tensor:
+    """(samples,) -> (samples // 160, bands): log10 power on Slaney's scale, as Whisper takes it."""
+    window, filterbank = _weights(bands, waveform.device)
+    frames = len(waveform) // HOP_LENGTH
+    spec = analyse([waveform[None]], window, _ANALYSIS, filterbank, frames=frames)[0]
+    return spec.maximum(spec.max() - _DYNAMIC_RANGE)
+
+
+def check_length(samples: int) -> None:
+    if samples < WINDOW_LENGTH:
+        raise InputError(f"has {samples} samples, and one frame needs {WINDOW_LENGTH}")
+
+
+@cache
+def _weights(bands: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    frequencies = torch.fft.rfftfreq(WINDOW_LENGTH, 1 / SAMPLE_RATE, dtype=torch.float64)
+    filterbank = mel_filterbank(frequencies, 0, SAMPLE_RATE / 2, bands, "slaney", unit_area=True)
+    return torch.hann_window(WINDOW_LENGTH, device=device), filterbank.float().to(device)

@@ -1,0 +1,81 @@
+"""The MUTCL poster's deep features: an ImageNet ResNet-50 that looks at a mel spectrogram."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+from fastser.errors import InputError, require
+from fastser.features.checkpoint import Checkpoint
+from fastser.features.log_mel import check_length, log_mel
+
+_VERSION = 1
+_BANDS = 64
+_SIDE = 224
+_BATCH = 8
+
+
+class ResNet50:
+    """The pooled output for a 224 x 224 image of a clip's log-mel bands and their two deltas.
+
+    Args:
+        name: A ResNet's name on the Hugging Face hub, or its folder.
+        device: Where the model runs.
+    """
+
+    parallel = False  # torch spreads the work over the cores.
+
+    def __init__(
+        self, name: str | os.PathLike[str] = "microsoft/resnet-50", device: str = "cpu"
+    ) -> None:
+        self._checkpoint = Checkpoint(os.fspath(name))
+        self._device = device
+        config = self._checkpoint.config
+        if config.get("model_type") != "resnet":
+            raise InputError(f"{name}: is a model of type {config.get('model_type')!r}, not resnet")
+        self.columns = [f"resnet_{unit}" for unit in range(config["hidden_sizes"][-1])]
+        self.fingerprint = f"resnet-v{_VERSION} {self._checkpoint.identity}"
+
+    @torch.inference_mode()
+    def __call__(self, waveforms: Sequence[np.ndarray]) -> np.ndarray:
+        """Map mono clips at 16 kHz to (clips, 2048) float32, each row on its own."""
+        rows = np.empty((len(waveforms), len(self.columns)), np.float32)
+        for start in range(0, len(waveforms), _BATCH):
+            clips = waveforms[start : start + _BATCH]
+            images = torch.stack([spectrogram_image(clip, self._device) for clip in clips])
+            output = self._model(images.contiguous(memory_format=torch.channels_last))
+            rows[start : start + _BATCH] = output.pooler_output.flatten(1).numpy(force=True)
+        return rows
+
+    @cached_property
+    def _model(self) -> Any:
+        model = self._checkpoint.load(
+            require("transformers", "pretrained").ResNetModel, self._device
+        )
+        for block in list(model.modules()):
+            if hasattr(block, "normalization"):
+                block.convolution = fuse_conv_bn_eval(block.convolution, block.normalization)
+                block.normalization = torch.nn.Identity()
+        return model.to(memory_format=torch.channels_last)
+
+
+def spectrogram_image(waveform: np.ndarray, device: str = "cpu") -> Tensor:
+    """(3, 224, 224), bands by time. Each channel is standardised, as ImageNet's inputs are."""
+    check_length(len(waveform))
+    spec = log_mel(torch.tensor(waveform, dtype=torch.float32, device=device), _BANDS).T
+    delta = _delta(spec)
+    channels = torch.stack([spec, delta, _delta(delta)])[None]
+    image = functional.interpolate(channels, (_SIDE, _SIDE), mode="bilinear", antialias=True)[0]
+    return functional.layer_norm(image, (_SIDE, _SIDE))
+
+
+def _delta(contours: Tensor) -> Tensor:
+    """The least-squares slope over five frames of (bands, frames), with the edges repeated."""
+    padded = functional.pad(contours, (2, 2), mode="replicate")
+    return (padded[:, 3:-1] - padded[:, 1:-3] + 2 * (padded[:, 4:] - padded[:, :-4])) / 10
