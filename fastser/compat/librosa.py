@@ -102,7 +102,7 @@ def _analyse(
         waves, padding = np.pad(waves, [(0, 0), (padding, padding)], pad_mode), 0
 
     def tensor(array: NDArray[Any]) -> torch.Tensor:
-        return torch.from_numpy(np.require(array, precision, "CAW"))
+        return torch.from_numpy(np.require(array, precision, ["C", "A", "W"]))
 
     make_window = _cached_window if isinstance(window, str) else _window
     spec = analyse(

@@ -135,8 +135,9 @@ def spectrogram(
 ) -> tuple[Any, Any]:
     """ADoGT's front end: a symmetric Hamming window of 256 samples, a hop of 128, no centring.
 
-    On a GPU the call never waits for the device. So there, as under `torch.compile`, NaN samples
-    give NaN frames instead of an error, and `lengths` that are already on the GPU go unchecked.
+    A NaN or infinite sample in a returned frame is an error, and so is a length out of range.
+    But the call never waits for a GPU: there, as under `torch.compile`, such samples give NaN
+    frames, and `lengths` that cannot be read on the host are clamped instead of checked.
 
     Args:
         waves: Mono 16 kHz audio, (clips, samples) or a list of (samples,) clips, as tensors, NumPy

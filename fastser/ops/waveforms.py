@@ -108,6 +108,6 @@ def _as_tensor(values: Any, name: str) -> Tensor:
         return torch.from_dlpack(values.copy() if min(values.strides, default=0) < 0 else values)
     try:
         array = np.asarray(values)
-        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CAW"))
+        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"]))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers, not {type(values).__name__}") from error

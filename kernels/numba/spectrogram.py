@@ -12,19 +12,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numba.core import types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fastser.kernels.numba.arrays import empty
 from fastser.kernels.numba.elementary import log, maximum, sqrt
 from fastser.kernels.numba.fft import Plan, load_frames, make_plan, read_bins, read_power, transform
 from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.lanes import Floats, lane_rows, load_row, prefetch, store_row
-from fastser.kernels.numba.recycling import recycled_floats
 from fastser.kernels.numba.simd import LANES, load, load_wide, store
 from fastser.kernels.numba.threads import run_parallel
 from fastser.kernels.numba.transpose import STRIP, store_strip
@@ -199,7 +198,8 @@ def spectrogram(
         width = int(clips[:, _SAMPLES].max())
     cost = _measure(clips, width, 2 * padding - n_fft, hop, frames)
 
-    out = recycled_floats(len(clips), frames, columns)
+    out = empty((len(clips), frames, columns))
+    flat = out.numpy().ravel()
     bands = _NO_BANDS if filterbank is None else find_bands(filterbank.numpy(force=True))
     inputs = clips, window.numpy(force=True), make_plan(n_fft), bands, framing, logarithm
 
@@ -207,7 +207,7 @@ def spectrogram(
         rows = lane_rows(3 * n_fft + 2 + columns + 3)
         work, edge, levels = rows[:n_fft], rows[n_fft : 2 * n_fft], rows[2 * n_fft :]
         scratch = work, levels[: n_fft + 2], levels[n_fft + 2 :], edge.ravel()
-        _analyse_share(start, stop, *inputs, frames, columns, out.ravel(), scratch)
+        _analyse_share(start, stop, *inputs, frames, columns, flat, scratch)
 
     run_parallel(analyse_share, cost, grain=_SAMPLES_PER_THREAD // n_fft)
-    return torch.from_numpy(out)
+    return out

@@ -1,11 +1,7 @@
-import gc
-
 import numpy as np
-import pytest
 import torch
 
 from fastser.kernels.fft_plan import MAX_SIZE, radices
-from fastser.kernels.numba.recycling import recycled_floats
 from fastser.ops.dispatch import use_backend
 from fastser.ops.spectrogram import Analysis, analyse
 
@@ -25,16 +21,3 @@ def test_every_planned_size_matches_numpy():
             ours = analyse([waves], torch.ones(size), Analysis(size, power=None))[0]
         exact = np.fft.rfft(frames.astype(np.float64))
         np.testing.assert_allclose(ours, exact, rtol=0, atol=5e-7 * np.abs(exact).max())
-
-
-@pytest.mark.parametrize("view", [lambda x: x[1:].T, lambda x: torch.from_numpy(x)[1]])
-def test_memory_is_recycled_only_after_its_last_view(view):
-    shape = (4, 2**21)
-    result = recycled_floats(*shape)
-    address, kept = result.ctypes.data, view(result)
-    del result
-    gc.collect()
-    other = recycled_floats(*shape)
-    assert other.ctypes.data != address
-    del kept
-    assert recycled_floats(*shape).ctypes.data == address

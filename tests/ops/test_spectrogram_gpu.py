@@ -1,4 +1,4 @@
-"""What only a GPU can show: streams, graphs and CuPy's arrays. Values are in test_equivalence.py."""
+"""What only a GPU can show: streams, graphs and CuPy's arrays."""
 
 import pytest
 import torch

@@ -17,7 +17,7 @@ from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, Analysis, analyse, spectr
 
 _RATE = 16_000
 _FULL_CLIP = 89_728  # ADoGT's 700 frames.
-_DECIBELS = {"log_gain": 10 / math.log(10), "log_floor": 1e-10}
+_DECIBELS: dict[str, Any] = {"log_gain": 10 / math.log(10), "log_floor": 1e-10}
 
 
 def _clips(*lengths: int) -> list[Tensor]:
