@@ -1,11 +1,14 @@
 """Arguments that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fastser.errors import InputError
+
+_WORDS = re.compile(r"\w[\w,]*")
 
 METHOD_HELP = "svm, mutcl, self-training, cnn, adogt, or one of ADoGT's ablations."
 FEATURES_HELP = (
@@ -40,7 +43,7 @@ def gather_classes(arguments: list[str]) -> list[str]:
     """Read `--classes anger sadness` as `--classes anger,sadness`: an option takes one word."""
     gathered: list[str] = []
     for word in arguments:
-        if gathered[-2:-1] == ["--classes"] and word.isidentifier() and not Path(word).exists():
+        if gathered[-2:-1] == ["--classes"] and _WORDS.fullmatch(word) and not Path(word).exists():
             gathered[-1] += f",{word}"
         else:
             gathered.append(word)

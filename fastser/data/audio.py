@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import torch
 
 AudioPath = str | os.PathLike[str]
+Recordings: TypeAlias = AudioPath | Iterable[AudioPath] | pd.DataFrame
 
 SAMPLE_RATE = 16_000
 MAX_HOURS = 3
@@ -28,7 +29,7 @@ _SEGMENT = re.compile(r"(?P<file>.+)#t=(?P<start>\d+(\.\d+)?),(?P<end>\d+(\.\d+)
 _END_SLACK_SECONDS = 0.05  # Annotation tools round the last segment's end.
 
 
-def as_paths(recordings: AudioPath | Iterable[AudioPath] | pd.DataFrame) -> list[str]:
+def as_paths(recordings: Recordings) -> list[str]:
     """List the paths of one recording, of several, or of a table with a path column."""
     if isinstance(recordings, str | os.PathLike):
         return [os.fspath(recordings)]

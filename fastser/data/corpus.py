@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -14,7 +15,7 @@ from fastser.data.layouts import LAYOUTS
 from fastser.data.manifest import MANIFEST_SUFFIXES, read_frame, read_manifest
 from fastser.errors import InputError
 
-Corpus = str | os.PathLike[str] | pd.DataFrame
+Corpus: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 COLUMNS = ["path", "corpus", "speaker", "gender", "language", "elicitation", "emotion"]
 

@@ -72,7 +72,8 @@ def synthesise_clip(
 
     syllables = []
     for _ in range(-(-samples // length)):
-        contour = pitch * 2 ** np.linspace(*rng.normal(scale=style.pitch_swing, size=2), length)
+        onset, offset = rng.normal(scale=style.pitch_swing, size=2)
+        contour = pitch * 2 ** np.linspace(onset, offset, length)
         pulses = np.diff(np.floor(np.cumsum(contour) / SAMPLE_RATE), prepend=0)
         source = pulses + style.breath * pulses.std() * rng.standard_normal(length)
         formants = voice.formant_scale * rng.choice(_VOWEL_FORMANTS)

@@ -1,12 +1,11 @@
 """From files to a table of features."""
 
 import os
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from fastser.data.audio import AudioPath, as_paths
+from fastser.data.audio import Recordings, as_paths
 from fastser.data.decoding import process_audio, report_problems
 from fastser.errors import InputError
 from fastser.features.cache import FeatureCache
@@ -15,7 +14,7 @@ from fastser.features.table import is_feature_table, look_up_features
 
 
 def extract(
-    paths: AudioPath | Iterable[AudioPath] | pd.DataFrame,
+    paths: Recordings,
     features: str | os.PathLike[str] | Extractor | pd.DataFrame | np.ndarray = "is10",
     cache: bool = True,
     n_jobs: int | None = None,
@@ -38,7 +37,7 @@ def extract(
     if is_feature_table(features):
         return look_up_features(names, features)
     if not isinstance(features, Extractor):
-        features = get_extractor(os.fspath(features), device)
+        features = get_extractor(str(features), device)
     rows = _compute_rows(names, features, cache, n_jobs)
     index = pd.Index(names, name="path", dtype=object)
     return pd.DataFrame(rows, index=index, columns=features.columns, copy=False)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fastser import __version__
-from fastser.data.audio import AudioPath, as_paths
+from fastser.data.audio import Recordings, as_paths
 from fastser.data.audit import distinct_clips
 from fastser.data.corpus import Corpus, load_corpora, load_unlabelled
 from fastser.data.labels import select_task
@@ -19,8 +19,6 @@ from fastser.recognizer.device import choose_device
 from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method
 from fastser.recognizer.selection import fit_method
 from fastser.recognizer.storage import Description, read_model, write_model
-
-Recordings = AudioPath | Iterable[AudioPath] | pd.DataFrame
 
 
 class Recognizer:

@@ -115,7 +115,7 @@ def test_corpus_counts_clips_and_names_what_is_wrong(run):
 
 
 def test_doctor_passes_a_right_kernel_and_fails_a_wrong_one(run, monkeypatch):
-    right = next(case for case in CASES if case.op == "gated_fusion" and "numba" in case.backends)
+    right = next(case for case in CASES if case.op == "gated fusion" and "numba" in case.backends)
     wrong = replace(
         right,
         op="planted",

@@ -47,7 +47,7 @@ def test_each_corpus_is_the_target_in_turn_and_the_run_is_recorded(clips, fits, 
 
 @pytest.mark.parametrize("method", ["svm", "mutcl", "self-training", "adogt"])
 def test_target_labels_and_test_clips_change_nothing_that_is_fitted(clips, monkeypatch, method):
-    fitted = []
+    fitted, rng = [], np.random.default_rng(0)
     fit_method = evaluation.fit_method
 
     def record(name, settings, select, labelled, unlabelled, **context):
@@ -62,8 +62,8 @@ def test_target_labels_and_test_clips_change_nothing_that_is_fitted(clips, monke
         return first.values != last.values or not all(same)
 
     def replace_with_noise(paths):
-        for seed, path in enumerate(sorted(paths)):
-            soundfile.write(path, np.random.default_rng(seed).uniform(-0.5, 0.5, 5000), 16000)
+        for path in sorted(paths):
+            soundfile.write(path, rng.uniform(-0.5, 0.5, 5000), 16000)
 
     monkeypatch.setattr(evaluation, "fit_method", record)
     fit_and_differ_from_the_first(clips)
