@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-import scipy.linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from fastser.adapt.base import DomainTransformer, check_count, on_host
@@ -44,7 +43,7 @@ def principal_axes(centred: np.ndarray, at_least: int = 0) -> tuple[np.ndarray, 
     """The nonzero eigenvalues of X'X, falling, and their eigenvectors as (rank, features) rows."""
     wide = len(centred) < centred.shape[1]
     gram = centred @ centred.T if wide else centred.T @ centred
-    values, vectors = scipy.linalg.eigh(gram, driver="evd", overwrite_a=True)
+    values, vectors = np.linalg.eigh(gram)
     kept = np.flatnonzero(values > values[-1] * max(centred.shape) * np.finfo(float).eps)[::-1]
     if len(kept) < at_least:
         raise InputError(

@@ -10,15 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.linalg import LinearOperator, eigsh
+from numpy.polynomial.chebyshev import chebvander
+from scipy.linalg import block_diag
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
-from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils import Tags
 
 from fastser.adapt.base import DomainTransformer, check_count, check_number, on_host
 from fastser.adapt.pca import fix_signs, principal_axes
 from fastser.errors import InputError
 from fastser.ops.arrays import Array, asarray_like, namespace
+
+_TAIL_DEGREE = 16  # See `_Problem._search_space`: an error of 5.8^-17, or 1e-13.
 
 
 class TCA(ClassNamePrefixFeaturesOutMixin, DomainTransformer):
@@ -93,8 +95,7 @@ class JDA(TCA):
         self.components_, self.n_iter_ = problem.solve([marginal]), 1
         while self.n_iter_ < self.max_iter:
             projected = self._map(problem.rows, -1)
-            nearest = pairwise_distances_argmin(projected[target], projected[~target])
-            guesses = labels[~target][nearest]
+            guesses = labels[~target][_nearest(projected[target], projected[~target])]
             if np.array_equal(guesses, labels[target]):
                 break
             labels[target] = guesses
@@ -158,24 +159,42 @@ class _Problem:
         damped = np.linalg.solve(self._lam * np.eye(len(U)) + U @ U.T, U)
         root = np.sqrt(self._variances)[:, None]
 
-        def pull_back(vectors: np.ndarray) -> np.ndarray:
-            """lam (lam I + U'U)^-1 root vectors, by Woodbury's identity."""
-            scaled = root * vectors.reshape(len(root), -1)
-            return scaled - U.T @ (damped @ scaled)
+        # With A = b / root, b is a leading eigenvector of root (lam I + U'U)^-1 root, which by
+        # Woodbury's identity is the diagonal of variances less a matrix of low rank, over lam.
+        basis = self._search_space(root * U.T)
+        scaled = root * basis
+        pulled = scaled - U.T @ (damped @ scaled)
+        values, vectors = np.linalg.eigh(scaled.T @ pulled)
+        leading = vectors[:, ::-1][:, : self._k] / values[::-1][: self._k]
+        return fix_signs((pulled @ leading).T @ self._axes)
 
-        size, k = len(root), self._k
-        if size > 5 * k:  # Below that, Lanczos saves nothing.
-            operator = LinearOperator((size, size), lambda v: root * pull_back(v), dtype=float)
-            values, vectors = eigsh(operator, k, which="LA", v0=np.ones(size))
-        else:
-            values, vectors = np.linalg.eigh(root * pull_back(np.eye(size)))
-        leading = np.argsort(-values)[:k]
-        return fix_signs((pull_back(vectors[:, leading]) / values[leading]).T @ self._axes)
+    def _search_space(self, W: np.ndarray) -> np.ndarray:
+        """A few orthonormal columns that span the k leading eigenvectors of variances - W C W'.
+
+        W is (rank, r) and C any positive r x r matrix. Their eigenvalues are at least variance
+        k + r, and each eigenvector is W c / (variances - its eigenvalue) for some c. Over the tail
+        of variances below half of that bound, a polynomial of low degree gives the quotient to
+        rounding error; the axes before the tail are kept whole.
+        """
+        bound = self._variances[: self._k + W.shape[1]][-1] / 2
+        head = np.count_nonzero(self._variances > bound)
+        polynomials = chebvander(2 * self._variances[head:] / bound - 1, _TAIL_DEGREE)
+        tail = np.hstack([polynomials * column[head:, None] for column in W.T])
+        return block_diag(np.eye(head), np.linalg.qr(tail).Q)
 
 
 def _mean_gap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The weights on rows that give one set's mean less the other's."""
     return first / first.sum() - second / second.sum()
+
+
+def _nearest(queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Each query's nearest candidate, for rows of unit length.
+
+    scikit-learn's search took ten times as long here: its threads compete with NumPy's.
+    """
+    chunks = np.array_split(queries, 1 + len(queries) // 1024)
+    return np.concatenate([(chunk @ candidates.T).argmax(axis=1) for chunk in chunks])
 
 
 def _unit_rows(rows: Array) -> Array:

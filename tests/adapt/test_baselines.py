@@ -12,9 +12,9 @@ from fastser.errors import InputError
 from fastser.reference.transfer_components import transfer_components
 
 
-@pytest.fixture(params=[12, 60, 130], ids=["tall", "tall, by Lanczos", "wide"])
+@pytest.fixture(params=[12, 130, 260], ids=["tall", "tall with a long tail", "wide"])
 def table(request):
-    X, y, domain = synthetic_domains([30, 41, 35], request.param)
+    X, y, domain = synthetic_domains([60, 81, 65], request.param)
     return X.astype(np.float64) + 0.2 * domain[:, None], y, domain
 
 
@@ -70,6 +70,7 @@ def test_a_class_that_is_never_guessed_is_skipped(table, method):
     names = np.array(["anger", "happiness", "neutral", "sadness"], object)[y]
     names[:3] = "far from every target row"
     found = method(5).fit_transform(X, np.where(domain < 0, None, names), domain)
+    assert (found[domain < 0] @ found[domain >= 0].T).argmax(axis=1).min() >= 3
     assert_equal_up_to_signs(found, transfer_components(X, names, domain < 0, 5, rounds=10))
 
 
