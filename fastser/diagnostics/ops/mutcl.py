@@ -72,7 +72,7 @@ CONTESTS = [
         device,
         speedup_target=5,
         memory=device == "cpu",  # On CUDA it is read from torch, which cannot see CuPy's.
-        passes=0 if (device, rows) == ("cpu", 30_000) else 1,
+        passes=1,
     )
     for device in ["cpu", "cuda"]
     for rows in [3_000, 30_000]

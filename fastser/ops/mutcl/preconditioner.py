@@ -20,9 +20,9 @@ from fastser.ops.mutcl.objective import Penalties
 from fastser.ops.mutcl.scatters import Scatters
 
 # The domains do differ, so no curvature is trusted below these shares of s_k and, for P, of s_j.
-# Iteration counts barely move within a factor of three of either.
-_SHARE_OF_LAST = 0.2
-_SHARE_OF_OWN = 0.05
+# Iteration counts barely move within a factor of two of either.
+_SHARE_OF_LAST = 0.1
+_SHARE_OF_OWN = 0.15
 _SHARE_OF_FIRST = 1e-9  # Stands in for the zero eigenvalues of rank-deficient data.
 
 
