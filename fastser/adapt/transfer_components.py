@@ -177,7 +177,7 @@ class _Problem:
         rounding error; the axes before the tail are kept whole.
         """
         bound = self._variances[: self._k + W.shape[1]][-1] / 2
-        head = np.count_nonzero(self._variances > bound)
+        head = int((self._variances > bound).sum())
         polynomials = chebvander(2 * self._variances[head:] / bound - 1, _TAIL_DEGREE)
         tail = np.hstack([polynomials * column[head:, None] for column in W.T])
         return block_diag(np.eye(head), np.linalg.qr(tail).Q)

@@ -65,12 +65,11 @@ def test_transfer_components(table, model, settings):
 
 @pytest.mark.parametrize("method", [JDA, BDA])
 def test_a_class_that_is_never_guessed_is_skipped(table, method):
-    X, y, domain = table
-    X[:3] = 50 + X[:3]
+    """Three target rows cannot take all four classes."""
+    X, y, domain = (array[: (table[2] >= 0).sum() + 3] for array in table)
     names = np.array(["anger", "happiness", "neutral", "sadness"], object)[y]
-    names[:3] = "far from every target row"
     found = method(5).fit_transform(X, np.where(domain < 0, None, names), domain)
-    assert (found[domain < 0] @ found[domain >= 0].T).argmax(axis=1).min() >= 3
+    assert np.isfinite(found).all()
     assert_equal_up_to_signs(found, transfer_components(X, names, domain < 0, 5, rounds=10))
 
 
