@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from functools import cache
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fastser.errors import InputError
 from fastser.kernels.fft_plan import radices
 from fastser.ops.dispatch import choose_backend, kernels_for
 from fastser.ops.library import kernel_op
-from fastser.ops.waveforms import as_lengths, as_waves, check_lengths, is_readable
+from fastser.ops.waveforms import as_lengths, as_waves, check_lengths, is_concrete, is_readable
 from fastser.reference import spectrogram as reference
 from fastser.reference.spectrogram import Analysis, count_frames
 
@@ -28,6 +27,7 @@ SCALES = {
 }
 
 _HAMMING = np.hamming(N_FFT)
+_INTEGERS = (int, np.integer)
 _MIN_BANDS = 4
 _MAX_STEP = 2**30  # The kernels take the hop and the padding as 32-bit integers.
 
@@ -100,7 +100,7 @@ def analyse(
     """
     n_fft = window.shape[0]
     bins = n_fft // 2 + 1
-    if not isinstance(analysis.hop_length, Integral) or analysis.hop_length < 1:
+    if not isinstance(analysis.hop_length, _INTEGERS) or analysis.hop_length < 1:
         raise InputError(f"hop_length must be a positive integer, not {analysis.hop_length!r}")
     if filterbank is not None and (filterbank.ndim != 2 or filterbank.shape[0] != bins):
         raise InputError(f"the filterbank must be ({bins}, bands), not {tuple(filterbank.shape)}")
@@ -154,7 +154,7 @@ def spectrogram(
     """
     if scale not in SCALES:
         raise InputError(f"scale must be one of {', '.join(SCALES)}, not {scale!r}")
-    if max_frames is not None and (not isinstance(max_frames, Integral) or max_frames < 1):
+    if max_frames is not None and (not isinstance(max_frames, _INTEGERS) or max_frames < 1):
         raise InputError(f"max_frames must be a positive integer or None, not {max_frames!r}")
     first = waves[0] if isinstance(waves, list | tuple) and waves else waves
     if not isinstance(first, Tensor) and hasattr(first, "__cuda_array_interface__"):
@@ -224,9 +224,8 @@ def _uncovered(
 def _check_finite(spec: Tensor) -> None:
     # Every sample of a frame is a term of its first bin, so that bin speaks for them all.
     first_bins = spec.numpy(force=True)[:, :, 0]
-    finite = np.isfinite(first_bins)
-    if not finite.all():
-        clip, frame = np.argwhere(~finite)[0]
+    if not first_bins.max() < np.inf:
+        clip, frame = np.argwhere(~np.isfinite(first_bins))[0]
         raise InputError(
             f"clip {clip} has a NaN or infinite sample, or one too large to square, "
             f"between samples {frame * HOP_LENGTH} and {frame * HOP_LENGTH + N_FFT}"
@@ -234,15 +233,15 @@ def _check_finite(spec: Tensor) -> None:
 
 
 def _window_for(waves: Tensor) -> Tensor:
-    if waves.is_cuda and torch.compiler.is_compiling():  # A graph should not copy from the host.
+    if is_concrete(waves):
+        return _cached_window(waves.dtype, waves.device)
+    if waves.is_cuda:  # A graph should not copy from the host.
         exact = torch.hamming_window(N_FFT, False, dtype=torch.float64, device=waves.device)
         return exact.to(waves.dtype)
-    if waves.is_cuda:
-        return _uploaded_window(waves.dtype, waves.device)
     return torch.from_numpy(_HAMMING).to(waves.device, waves.dtype)
 
 
 @cache
 @torch.inference_mode(False)  # Or it could not take part in a later backward pass.
-def _uploaded_window(dtype: torch.dtype, device: torch.device) -> Tensor:
+def _cached_window(dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.from_numpy(_HAMMING).to(device, dtype)

@@ -79,11 +79,16 @@ def check_lengths(waves: list[Tensor], lengths: Tensor | None, minimum: int) -> 
             raise InputError(f"lengths[{index}] is {length}, but waves has {shape[1]} samples")
 
 
-def is_readable(tensor: Tensor) -> bool:
-    """Whether its values can be checked without waiting for a GPU or breaking a traced graph."""
+def is_concrete(tensor: Tensor) -> bool:
+    """Whether it holds real values, instead of standing in for them in a trace or a transform."""
     if torch.compiler.is_compiling():
         return False
-    return tensor.is_cpu and not torch._C._are_functorch_transforms_active()
+    return type(tensor) is Tensor and not torch._C._are_functorch_transforms_active()
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether its values can be checked without waiting for a GPU or breaking a traced graph."""
+    return tensor.is_cpu and is_concrete(tensor)
 
 
 def _as_samples(audio: Any, name: str) -> Tensor:

@@ -4,6 +4,7 @@ With the row's width known at compile time, neighbouring rows share an address r
 here are never negative, which spares each access Numba's test for wrapping around.
 """
 
+import ctypes
 from typing import Any
 
 import numba
@@ -24,7 +25,8 @@ _CACHE_LINE_FLOATS = 16
 def lane_rows(count: int) -> Floats:
     """Uninitialised (count, LANES) floats that start on a cache line."""
     spare = np.empty(count * LANES + _CACHE_LINE_FLOATS, np.float32)
-    skip = -(spare.ctypes.data // spare.itemsize) % _CACHE_LINE_FLOATS
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare))  # Quicker than `spare.ctypes`.
+    skip = -(address // spare.itemsize) % _CACHE_LINE_FLOATS
     return spare[skip : skip + count * LANES].reshape(count, LANES)
 
 

@@ -160,10 +160,19 @@ def _analyse_share(
 
 
 @kernel
-def _measure(clips: NDArray[np.int64], width: int, spare: int, hop: int, out_frames: int) -> int:
-    """Fill in each clip's frames and cost, and return the total cost."""
+def _measure(
+    clips: NDArray[np.int64],
+    start: int,
+    stride: int,
+    width: int,
+    spare: int,
+    hop: int,
+    out_frames: int,
+) -> int:
+    """Complete each clip's row and return the total cost. `start` and `stride` are in bytes."""
     total = 0
     for clip in range(clips.shape[0]):
+        clips[clip, _ADDRESS] += start + clip * stride
         clips[clip, _SAMPLES] = length = max(0, min(clips[clip, _SAMPLES], width))
         clips[clip, _FRAMES] = frames = max(0, min(1 + (length + spare) // hop, out_frames))
         clips[clip, _COST] = frames + (out_frames - frames) // _ZERO_FRAMES_PER_FRAME + 1
@@ -189,14 +198,13 @@ def spectrogram(
     n_fft = window.shape[0]
     hop, padding, _, _ = framing
     if waves[0].ndim == 2:
-        count, width = waves[0].shape
-        clips = np.empty((count, 4), np.int64)
-        clips[:, _ADDRESS] = np.arange(count) * (4 * waves[0].stride(0)) + waves[0].data_ptr()
+        (count, width), start, stride = waves[0].shape, waves[0].data_ptr(), 4 * waves[0].stride(0)
+        clips = np.zeros((count, 4), np.int64)
         clips[:, _SAMPLES] = width if lengths is None else lengths.numpy()
     else:
         clips = np.array([(clip.data_ptr(), clip.shape[0], 0, 0) for clip in waves], np.int64)
-        width = int(clips[:, _SAMPLES].max())
-    cost = _measure(clips, width, 2 * padding - n_fft, hop, frames)
+        width, start, stride = int(clips[:, _SAMPLES].max()), 0, 0
+    cost = _measure(clips, start, stride, width, 2 * padding - n_fft, hop, frames)
 
     out = empty((len(clips), frames, columns))
     flat = out.numpy().ravel()
