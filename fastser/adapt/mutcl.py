@@ -22,6 +22,8 @@ from fastser.ops.arrays import (
 )
 from fastser.ops.mutcl import Penalties, Solver
 
+Grid = Mapping[str, Sequence[Any]]
+
 
 class MUTCL(ClassNamePrefixFeaturesOutMixin, DomainTransformer):
     """A PCA-like projection for each domain, with every source's tied to the target's.
@@ -73,11 +75,12 @@ class MUTCL(ClassNamePrefixFeaturesOutMixin, DomainTransformer):
         return self._solve(self._prepare(X, sample_domain))
 
     def fit_grid(
-        self, X: Array, grid: Mapping[str, Sequence[Any]], sample_domain: Array | None = None
+        self, X: Array, grid: Grid | Sequence[Grid], sample_domain: Array | None = None
     ) -> Iterator[Self]:
         """Yield a fitted clone for each combination in `grid`, such as {"beta": [0.01, 0.1]}.
 
-        Each equals a separate `fit`, but the scatters and their eigenvectors are computed once.
+        A list of grids is tried in turn. Each clone equals a separate `fit`, but the scatters and
+        their eigenvectors are computed once.
         """
         solvers: dict[tuple[bool, str | None], Solver] = {}
         for settings in ParameterGrid(grid):
