@@ -18,7 +18,8 @@ def power(waves, lengths=None):
 
 
 def assert_right(spec, waves):
-    exact, _ = power(waves.cpu().double(), LENGTHS)
+    with fastser.use_backend("reference"):
+        exact, _ = power(waves.cpu().double(), LENGTHS)
     assert_close(spec.cpu().double(), exact, rtol=0, atol=2e-6 * float(exact.max()))
 
 
