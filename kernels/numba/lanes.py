@@ -25,7 +25,7 @@ _CACHE_LINE_FLOATS = 16
 def lane_rows(count: int) -> Floats:
     """Uninitialised (count, LANES) floats that start on a cache line."""
     spare = np.empty(count * LANES + _CACHE_LINE_FLOATS, np.float32)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(spare))  # Quicker than `spare.ctypes`.
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # `spare.ctypes` is slow.
     skip = -(address // spare.itemsize) % _CACHE_LINE_FLOATS
     return spare[skip : skip + count * LANES].reshape(count, LANES)
 
