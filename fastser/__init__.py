@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastser.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fastser import adapt, compat, data, experiments, features, models, nn, training
     from fastser.adapt import MUTCL
@@ -15,8 +17,6 @@ if TYPE_CHECKING:
     from fastser.ops.gated_fusion import gated_fusion
     from fastser.ops.spectrogram import spectrogram
     from fastser.recognizer.recognizer import Recognizer
-
-__version__ = "0.1.0"
 
 __all__ = [
     "MUTCL",

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from fastser import __version__
 from fastser.cli.corpus import corpus
 from fastser.cli.demo import demo
 from fastser.cli.doctor import doctor
@@ -16,6 +15,7 @@ from fastser.cli.model import adapt, predict, train
 from fastser.cli.options import gather_classes
 from fastser.cli.output import Notices, note
 from fastser.errors import BackendError, InputError
+from fastser.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, corpus, evaluate, train, adapt, predict, doctor):

@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from fastser import __version__
 from fastser.atomic import atomic_file
 from fastser.errors import InputError
 from fastser.text import csv_text
+from fastser.version import __version__
 
 COLUMNS = ["method", "features", "task", "sources", "target", "seed", "war", "uar"]
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fastser import __version__
 from fastser.data.audio import Recordings, as_paths
 from fastser.data.audit import distinct_clips
 from fastser.data.corpus import Corpus, load_corpora, load_unlabelled
@@ -19,6 +18,7 @@ from fastser.recognizer.device import choose_device
 from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method
 from fastser.recognizer.selection import fit_method
 from fastser.recognizer.storage import Description, read_model, write_model
+from fastser.version import __version__
 
 
 class Recognizer:
