@@ -14,6 +14,12 @@ class ConvReLU(nn.Conv2d):
         super().__init__(channels, filters, size, stride, padding=size // 2)
         self.pool = pool
 
+    def reset_parameters(self) -> None:
+        """He's rule. Under PyTorch's default, ADoGT's loss sat near chance for 200 steps."""
+        assert self.bias is not None
+        nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
+        nn.init.zeros_(self.bias)
+
     def forward(self, clips: Clips) -> Clips:  # type: ignore[override]
         assert self.bias is not None
         return Clips(*conv_relu(*clips, self.weight, self.bias, self.stride[0], self.pool))
