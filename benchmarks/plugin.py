@@ -1,5 +1,6 @@
 """`pytest --benchmark`: runs only the contests, and ends with a table of ratios."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,11 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.write_line(ratio_table(rows))
     if path := config.getoption("--results"):
         save(rows, path)
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    """The folder that holds emodb, nemo, ravdess and tess; the tests use it too."""
+    if not os.environ.get("FASTSER_CORPORA"):
+        pytest.skip("set FASTSER_CORPORA to test on real recordings")
+    return Path(os.environ["FASTSER_CORPORA"])

@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,14 +14,6 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
-
-
-@pytest.fixture(scope="session")
-def corpora():
-    """The folder that holds emodb, nemo, ravdess and tess."""
-    if not os.environ.get("FASTSER_CORPORA"):
-        pytest.skip("set FASTSER_CORPORA to test on real recordings")
-    return Path(os.environ["FASTSER_CORPORA"])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -116,10 +116,14 @@ def _check_name(name: str, source: str) -> None:
 
 
 def _needs_standard_operators() -> bool:
-    """Exported and traced graphs must run without fastser, and `torch.func` cannot see kernels."""
+    """Exported graphs must run without fastser; transforms and tangents cannot enter a kernel."""
     if torch.compiler.is_compiling():
         return torch.compiler.is_exporting()
-    return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    return (
+        torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
 
 
 @_constant_when_compiled

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import fastser
 from fastser.ops import dispatch
@@ -68,3 +69,11 @@ def test_compiled_code_follows_the_request():
     assert compiled(torch.zeros(1)) == 1
     with use_backend("reference"):
         assert compiled(torch.zeros(1)) == 0
+
+
+def test_forward_mode_keeps_its_tangent():
+    waves = torch.randn(1, 512)
+    with forward_ad.dual_level():
+        spec, _ = fastser.spectrogram(forward_ad.make_dual(waves, waves), scale="power")
+        power, tangent = forward_ad.unpack_dual(spec)
+    torch.testing.assert_close(tangent, 2 * power)
