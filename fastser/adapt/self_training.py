@@ -13,7 +13,7 @@ from scipy import linalg
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from fastser.adapt.base import check_number
 from fastser.errors import InputError
@@ -102,7 +102,7 @@ class SelfTraining(ClassifierMixin, BaseEstimator):
         X = validate_data(self, X, dtype=[np.float64, np.float32])
         if y is None:
             raise InputError("SelfTraining requires y to be passed, but the target y is None")
-        y = np.asarray(y, dtype=None if hasattr(y, "__array__") else object).ravel()
+        y = column_or_1d(np.asarray(y, object), warn=True)
         speakers = np.full(len(X), None) if speakers is None else np.asarray(speakers, object)
         is_source = np.asarray(np.zeros(len(X)) if sample_domain is None else sample_domain) >= 0
         for name, values in {"y": y, "sample_domain": is_source, "speakers": speakers}.items():

@@ -6,6 +6,7 @@ for each layer that was asked for, the windows one after another, and each windo
 
 from collections.abc import Sequence
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import torch
@@ -88,19 +89,23 @@ class Wav2VecLayers:
         )
         self._standardise = True
         with suppress(OSError):  # A folder may hold the model alone.
-            preprocessor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(checkpoint.name)
+            preprocessor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(
+                **checkpoint.address
+            )
             self._standardise = preprocessor.do_normalize
-        # Some models normalise their last state, which the last of these layers must not be.
+        # `output_hidden_states` would not do: some models normalise the last state that it gives.
         self._outputs: list[Tensor] = []
+        self._lock = Lock()
         for number in layers:
             self._model.encoder.layers[number - 1].register_forward_hook(self._keep)
 
     def __call__(self, windows: Sequence[Tensor]) -> tuple[list[Tensor], list[int]]:
-        outputs = self._outputs = []
-        for window in windows:
-            if self._standardise:
-                window = functional.layer_norm(window, window.shape, eps=1e-7)
-            self._model(window[None])
+        if self._standardise:
+            windows = [functional.layer_norm(window, window.shape, eps=1e-7) for window in windows]
+        with self._lock:
+            outputs = self._outputs = []
+            for window in windows:
+                self._model(window[None])
         count = len(self._layers)
         states = [torch.cat(outputs[position::count]) for position in range(count)]
         return states, [len(tokens) for tokens in outputs[::count]]

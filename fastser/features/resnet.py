@@ -16,6 +16,7 @@ from fastser.features.checkpoint import Checkpoint
 from fastser.features.log_mel import check_length, log_mel
 
 _VERSION = 1
+_IMAGENET_WEIGHTS = "microsoft/resnet-50@34c2154c194f829b11125337b98c8f5f9965ff19"
 _BANDS = 64
 _SIDE = 224
 _BATCH = 8
@@ -32,7 +33,7 @@ class ResNet50:
     parallel = False  # torch spreads the work over the cores.
 
     def __init__(
-        self, name: str | os.PathLike[str] = "microsoft/resnet-50", device: str = "cpu"
+        self, name: str | os.PathLike[str] = _IMAGENET_WEIGHTS, device: str = "cpu"
     ) -> None:
         self._checkpoint = Checkpoint(os.fspath(name))
         self._device = device

@@ -38,6 +38,7 @@ class SpeechEncoder:
         device: str = "cpu",
     ) -> None:
         self._checkpoint = Checkpoint(os.fspath(name))
+        self.source = self._checkpoint.source
         self._device = device
         config = self._checkpoint.config
         kind = config.get("model_type")

@@ -22,6 +22,7 @@ from fastser.recognizer.holdout import Fold, holdout_folds, holdout_uar
 from fastser.recognizer.method import Method, State
 
 FEWEST_UNLABELLED = 8
+_SOURCE_ARRAYS = ("rows", "labels", "corpora", "speakers")
 
 
 class Linear(NamedTuple):
@@ -33,7 +34,7 @@ class Linear(NamedTuple):
 
 
 class Domains(NamedTuple):
-    """The sources' rows and then the target's, if any, each scaled by its own domain."""
+    """Scaled rows: the sources', and then the target's if there is one."""
 
     rows: np.ndarray  # (rows, features)
     domain: np.ndarray  # (rows,), -1 for the target
@@ -70,14 +71,13 @@ class FeatureMethod(Method):
         folds = holdout_folds(self._source_table(), self.seed)
         trials = []
         for name in dict.fromkeys(candidate.features for candidate in candidates):
-            features = extract(labelled, name, device=self.device)
+            features = extract(labelled, self._locate(name), device=self.device)
             group = [candidate for candidate in candidates if candidate.features == name]
             scores = self._rehearse(features.to_numpy(), group, folds, unlabelled is not None)
             trials += [(*trial, features) for trial in zip(group, scores, strict=True)]
 
         self.settings, best, features = max(trials, key=lambda trial: self._uar(folds, trial[1]))
-        local = Path(self.settings.features)
-        self._source = str(local.resolve()) if _is_local(local) else self.settings.features
+        self._source = self._locate(self.settings.features)
         self._signature = self._sign(features)
         self._rows = features.to_numpy()
         self._finish(unlabelled, folds, best)
@@ -143,9 +143,12 @@ class FeatureMethod(Method):
         target = target or Unlabelled(rows[:0], np.empty(0, object))
         absent = np.full(len(target.rows), -1)
         domain = np.concatenate([_merge_single_clips(self._corpora[train]), absent])
+        stacked = np.vstack([rows[train], target.rows])
+        # With no target, a clip's corpus will be unknown: one scaler serves then, and so now.
+        scaled_as = domain if len(absent) else np.zeros_like(domain)
         scaler = DomainScaler()
         domains = Domains(
-            scaler.fit_transform(np.vstack([rows[train], target.rows]), sample_domain=domain),
+            scaler.fit_transform(stacked, sample_domain=scaled_as),
             domain,
             np.concatenate([self._labels[train], absent]),
             np.concatenate([np.full(len(train), None), target.speakers]),
@@ -177,18 +180,16 @@ class FeatureMethod(Method):
             )
         return features.to_numpy()
 
+    def _locate(self, features: str) -> str:
+        """A name for the features that will mean the same in another folder or year."""
+        if is_feature_table(features):
+            return str(Path(features).resolve())
+        return getattr(get_extractor(features, self.device), "source", features)
+
     def _sign(self, features: pd.DataFrame) -> str:
         own = is_feature_table(self._source)
         fingerprint = "" if own else get_extractor(self._source, self.device).fingerprint
         return hashlib.sha256(repr((fingerprint, features.columns.tolist())).encode()).hexdigest()
-
-
-_SOURCE_ARRAYS = ("rows", "labels", "corpora", "speakers")
-
-
-def _is_local(source: Path) -> bool:
-    """Whether features come from a file or folder, which must be found again from elsewhere."""
-    return source.is_file() or (source / "config.json").is_file()
 
 
 def _check_size(unlabelled: pd.DataFrame | None) -> None:
