@@ -14,8 +14,8 @@ _MODULES = [
         "convolution",
         "attention",
         "lstm",
-        "adogt",
         "mutcl",
+        "adogt",
         # one name a line
     ]
 ]
