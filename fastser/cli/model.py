@@ -13,7 +13,7 @@ from fastser.text import csv_text
 
 Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
 Audio = Annotated[
-    list[Path], typer.Argument(metavar="AUDIO...", help="Recordings, folders or manifests.")
+    list[Path], typer.Argument(metavar="AUDIO", help="Recordings, folders or manifests.")
 ]
 
 

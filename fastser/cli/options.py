@@ -17,7 +17,7 @@ FEATURES_HELP = (
 )
 
 Corpora = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Corpora: folders or manifest files.")
+    list[Path], typer.Argument(metavar="PATH", help="Corpora: folders or manifest files.")
 ]
 Model = Annotated[Path, typer.Argument(help="A folder that `fastser train` wrote.")]
 Task = Annotated[str, typer.Option(help="emotion, arousal or valence.")]

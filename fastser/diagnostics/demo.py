@@ -25,7 +25,7 @@ def score_synthetic_corpora(device: str) -> pd.DataFrame:
             ["svm", "mutcl", "cnn", "adogt"],
             target="telephone",
             features=["is10"],
-            settings=TRAINING,
+            settings={**TRAINING, "domains": "language"},
             device=device,
         )
 

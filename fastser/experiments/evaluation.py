@@ -85,8 +85,6 @@ def evaluate(
         "candidates": [dataclasses.asdict(candidate) for candidate in candidates],
         "device": device,
     }
-    if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)  # Fail now if it cannot be made.
 
     cells: list[Cell] = []
     plan = list(itertools.product(folds, candidates))

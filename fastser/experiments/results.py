@@ -12,6 +12,7 @@ import pandas as pd
 
 from fastser.atomic import atomic_file
 from fastser.errors import InputError
+from fastser.recognizer.storage import require_writable
 from fastser.text import csv_text
 from fastser.version import __version__
 
@@ -43,8 +44,7 @@ class Cell:
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Raise unless results can go to `folder` without replacing any, or `overwrite` is set."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is a file, and results are saved in a folder")
+    require_writable(folder)
     if not overwrite and any((folder / name).exists() for name in (_SCORES, _RECORD)):
         raise InputError(
             f"{folder}: already holds results. Choose another folder, or replace them with "

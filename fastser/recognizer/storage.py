@@ -6,6 +6,7 @@ the one step that turns a folder from the old model into the new one.
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,10 +39,18 @@ class _Contents(Description, kw_only=True):
     arrays: Annotated[str, msgspec.Meta(pattern=r"^arrays-[0-9a-f]{16}\.safetensors$")]
 
 
+def require_writable(folder: Path) -> None:
+    """Raise now, before hours of work, if `folder` can be neither made nor written to."""
+    nearest = next(place for place in [folder, *folder.absolute().parents] if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest}: is a file, and the output needs a folder")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest}: is not writable")
+
+
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Raise unless saving to `folder` loses nothing, or only a model and with `overwrite`."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is a file, and a model is saved as a folder")
+    require_writable(folder)
     if not (folder / _DESCRIPTION).exists():
         return
     if not overwrite:

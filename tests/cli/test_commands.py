@@ -77,7 +77,7 @@ def test_evaluate_prints_what_it_saves_and_what_it_left_out(run):
         ("train nowhere --out model", "nowhere: no such file or folder"),
         ("train studio --out model", "studio: not a known corpus"),
         ("train studio.csv --out hall.csv", "hall.csv: is a file"),
-        ("train studio.csv --method spy --out hall.csv/model", "hall.csv"),
+        ("train studio.csv --out hall.csv/model", "hall.csv: is a file"),
         ("train studio.csv --set steps --out model", "expected NAME=VALUE"),
         ("train studio.csv --features is11 --out model", "unknown features 'is11'"),
         ("evaluate studio.csv hall.csv --device tpu --out results", "device 'tpu'"),
