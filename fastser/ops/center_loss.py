@@ -16,31 +16,47 @@ from fastser.reference.center_loss import UNLABELLED, move_centers
 _LABEL_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
-def _fake(x: Tensor, labels: Tensor, centers: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    floats = (centers.new_empty(shape) for shape in ((), x.shape, centers.shape))
-    return *floats, labels.new_empty(centers.shape[0])
+def _fake(x: Tensor, labels: Tensor, centers: Tensor, *_: Any) -> list[Tensor]:
+    floats = [centers.new_empty(shape) for shape in ((), x.shape, centers.shape)]
+    return [*floats, labels.new_empty(centers.shape[0])]
 
 
 # Compiled graphs pass alpha = 0, so to them the operator changes nothing.
 @kernel_op(_fake)
-def _center_loss(
+def _center_loss_forward(
     x: Tensor, labels: Tensor, centers: Tensor, alpha: float, backend: str
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> list[Tensor]:
     return kernels_for("center_loss", backend).forward(x, labels, centers, alpha)
 
 
-class _KnownGradient(torch.autograd.Function):
-    """`apply(value, x, gradient)` is the scalar `value`, with that gradient in `x`."""
+@kernel_op(lambda gradient, *_: torch.empty_like(gradient))
+def _center_loss_backward(gradient: Tensor, grad_loss: Tensor, backend: str) -> Tensor:
+    return kernels_for("center_loss", backend).backward(gradient, grad_loss)
+
+
+class _CenterLoss(torch.autograd.Function):
+    """The one kernel also gives the gradient, so the backward pass only scales it."""
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, labels: Tensor, centers: Tensor, alpha: float, backend: str
+    ) -> tuple[Tensor, ...]:
+        loss, gradient, *statistics = _center_loss_forward(x, labels, centers, alpha, backend)
         ctx.save_for_backward(gradient)
-        return value.detach()
+        ctx.backend = backend
+        if statistics:
+            ctx.mark_non_differentiable(*statistics)
+        return loss, *statistics
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
+    def backward(ctx: Any, grad_loss: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives("center loss")
-        return None, grad * ctx.saved_tensors[0], None
+        grad_x = _center_loss_backward(ctx.saved_tensors[0], grad_loss, ctx.backend)
+        return grad_x, None, None, None, None
+
+
+# Skips the Python wrapper that serves `torch.func`, a twentieth of a whole small step.
+_apply_eagerly = super(torch.autograd.Function, _CenterLoss).apply  # type: ignore[misc]
 
 
 def center_loss(x: Tensor, labels: Tensor, centers: Tensor, alpha: float = 0.0) -> Tensor:
@@ -69,37 +85,34 @@ def center_statistics(x: Tensor, labels: Tensor, centers: Tensor) -> tuple[Tenso
     Returns the loss, each class's sum of `x - centre` (C, D) and its number of rows (C,): what
     `move_centers` takes.
     """
-    return _run(x, labels, centers, 0.0)
+    loss, sums, counts = _run(x, labels, centers, 0.0)
+    return loss, sums, counts
 
 
-def _run(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:
+def _run(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> tuple[Tensor, ...]:
+    """The loss, followed for alpha = 0 by the sums and counts."""
     check_arguments(x, labels, centers)
     compiling = torch.compiler.is_compiling()
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-    uncovered = "float64 input" if x.is_cuda and dtype == torch.float64 else None
+    uncovered = "float64 input" if dtype == torch.float64 and x.is_cuda else None
     backend = choose_backend("center_loss", x.device, ("numba", "triton"), uncovered)
+    labels = labels if labels.dtype == torch.int64 else labels.long()
+    centers = centers.detach() if centers.requires_grad else centers
 
-    classes = labels if labels.dtype == torch.int64 else labels.long()
-    moves_in_kernel = False
+    results: tuple[Tensor, ...]
     if backend == "reference":
-        loss, sums, counts = reference.center_statistics(x, classes, centers)
-    else:
-        table = centers.detach() if centers.requires_grad else centers
-        if centers.dtype == dtype and centers.is_contiguous():
-            moves_in_kernel = not compiling
-        else:
-            table = table.to(dtype).contiguous()
-        rate = alpha if moves_in_kernel else 0.0
-        loss, gradient, sums, counts = _center_loss(x.detach(), classes, table, rate, backend)
-        loss = _KnownGradient.apply(loss, x, gradient)
-
-    if alpha and moves_in_kernel:
+        results = reference.center_statistics(x, labels, centers)
+    elif alpha and not compiling and centers.dtype == dtype and centers.is_contiguous():
+        results = _apply_eagerly(x, labels, centers, alpha, backend)
         torch.autograd.graph.increment_version(centers)
-    elif alpha:
-        move_centers(centers.detach(), sums, counts, alpha)
-    if x.is_cpu and not compiling and math.isnan(loss.item()):
-        _check_range(classes, len(centers))
-    return loss, sums, counts
+    else:
+        results = _CenterLoss.apply(x, labels, centers.to(dtype).contiguous(), 0.0, backend)
+    if alpha and len(results) > 1:
+        move_centers(centers, results[1], results[2], alpha)
+
+    if x.is_cpu and not compiling and math.isnan(results[0].item()):
+        _check_range(labels, len(centers))
+    return results
 
 
 def check_arguments(x: Tensor, labels: Tensor, centers: Tensor) -> None:

@@ -5,6 +5,9 @@ gives the loss, its gradient and the class sums. Every thread keeps sums of its 
 paying when C approaches N.
 """
 
+from functools import reduce
+from operator import add
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -67,20 +70,39 @@ def _move(centers: np.ndarray, sums: np.ndarray, counts: np.ndarray, alpha: floa
                 centers[label, column] += step
 
 
-def forward(
-    x: Tensor, labels: Tensor, centers: Tensor, alpha: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the loss, its gradient, the class sums and the counts; then move the centres."""
-    # A typical batch takes the kernel 5 microseconds, and so do two calls into torch.
-    dtype, table = centers.dtype, centers.numpy()
-    rows = np.ascontiguousarray((x if x.dtype == dtype else x.to(dtype)).numpy())
-    gradient = empty(rows.shape, dtype)
-    arrays = rows, np.ascontiguousarray(labels.numpy()), table, gradient.numpy()
-    grain = -(-_VALUES_PER_THREAD // rows.shape[1])
-    (loss, sums, counts), *others = run_parallel(_compare_rows, len(rows), *arrays, grain=grain)
-    for more_loss, more_sums, more_counts in others:
-        loss, sums, counts = loss + more_loss, sums + more_sums, counts + more_counts
-    if alpha:
-        _move(table, sums, counts, alpha)
-    tensor = torch.from_numpy
-    return tensor(np.array(loss, rows.dtype)), gradient, tensor(sums), tensor(counts)
+@kernel
+def _compare_and_move(
+    x: np.ndarray, labels: np.ndarray, centers: np.ndarray, alpha: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A small batch in one call: its arithmetic takes no longer than two trips through Python."""
+    gradient = np.empty_like(x)
+    loss, sums, counts = _compare_rows(np.int64(0), len(x), x, labels, centers, gradient)
+    _move(centers, sums, counts, alpha)
+    return np.full((), loss, x.dtype), gradient
+
+
+def forward(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> list[Tensor]:
+    """The loss and its gradient. The class sums and counts are applied, or for alpha 0 follow."""
+    table = centers.numpy()
+    rows = np.ascontiguousarray((x if x.dtype == centers.dtype else x.to(centers.dtype)).numpy())
+    classes = np.ascontiguousarray(labels.numpy())
+    if alpha and rows.size < _VALUES_PER_THREAD:
+        loss, gradient = _compare_and_move(rows, classes, table, alpha)
+        return [torch.from_numpy(loss), torch.from_numpy(gradient)]
+
+    gradient, grain = empty(x.shape, centers.dtype), -(-_VALUES_PER_THREAD // rows.shape[1])
+    arrays = rows, classes, table, gradient.numpy()
+    shares = run_parallel(_compare_rows, len(rows), *arrays, grain=grain)
+    loss, sums, counts = (np.asarray(reduce(add, parts)) for parts in zip(*shares, strict=True))
+    results = [torch.from_numpy(loss.astype(rows.dtype)), gradient]
+    if not alpha:
+        return [*results, torch.from_numpy(sums), torch.from_numpy(counts)]
+    _move(table, sums, counts, alpha)
+    return results
+
+
+def backward(gradient: Tensor, grad_loss: Tensor) -> Tensor:
+    """Their product. Left to torch, a large one would spend most of its time in page faults."""
+    if gradient.numel() < _VALUES_PER_THREAD:
+        return gradient * grad_loss
+    return torch.mul(gradient, grad_loss, out=empty(gradient.shape, gradient.dtype))

@@ -84,14 +84,17 @@ def center_forward(
     tl.store(centers_ptr + center_at, center + step, moves)
 
 
-def forward(
-    x: Tensor, labels: Tensor, centers: Tensor, alpha: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the loss, its gradient, the class sums and the counts; then move the centres."""
+def forward(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> list[Tensor]:
+    """The loss and its gradient. The class sums and counts are applied, or for alpha 0 follow."""
     num_classes, width = centers.shape
     programs = tile_count(num_classes, width, {**TILE, "ROWS": 1})
     shares = centers.new_empty(programs)
     results = centers.new_empty(x.shape), torch.empty_like(centers), labels.new_empty(num_classes)
     arrays = x.contiguous(), labels.contiguous(), centers, shares, *results
     launch(center_forward, programs, *arrays, x.shape[0], num_classes, alpha, width, **TILE)
-    return shares.sum(), *results
+    return [shares.sum(), *(results[:1] if alpha else results)]
+
+
+def backward(gradient: Tensor, grad_loss: Tensor) -> Tensor:
+    """Their product; torch launches it sooner than Triton would."""
+    return gradient * grad_loss

@@ -82,7 +82,8 @@ def test_a_label_out_of_range_voids_the_batch(backend_device, label):
         (gradient,) = torch.autograd.grad(loss, x)
     else:
         launch = kernels_for("center_loss", backend).forward
-        loss, gradient, sums, counts = launch(x.detach(), labels, centers, 0.5)
+        launch(x.detach(), labels, centers, 0.5)
+        loss, gradient, sums, counts = launch(x.detach(), labels, centers, 0.0)
     assert loss.isnan()
     assert not any(tensor.any() for tensor in (gradient, sums, counts, centers))
 

@@ -24,7 +24,7 @@ def test_any_shape(case, strided):
 
 
 def test_rows_split_between_threads(two_threads):
-    assert_equivalent(case("many rows", 1001, 67, activation="tanh"))
+    assert_equivalent(case("many rows", 4099, 67, activation="tanh"))
 
 
 @pytest.mark.parametrize("activation", reference.ACTIVATIONS)
