@@ -1,14 +1,39 @@
 """Drop-in replacements for the modules in existing speech emotion code."""
 
+from fastser.compat.center_losses import JxguCenterLoss, ZhouCenterLoss
 from fastser.compat.librosa import melspectrogram, stft
+from fastser.compat.reversal import (
+    GradientReversal,
+    GradientReversalFunction,
+    GradientReverseFunction,
+    GradientReverseLayer,
+    ReverseLayerF,
+    RevGrad,
+    WarmStartGradientReverseLayer,
+    WeightedGradientReversal,
+    revgrad,
+)
+from fastser.compat.swap import optimize
 from fastser.compat.transforms import MFCC, AmplitudeToDB, MelScale, MelSpectrogram, Spectrogram
 
 __all__ = [
     "MFCC",
     "AmplitudeToDB",
+    "GradientReversal",
+    "GradientReversalFunction",
+    "GradientReverseFunction",
+    "GradientReverseLayer",
+    "JxguCenterLoss",
     "MelScale",
     "MelSpectrogram",
+    "RevGrad",
+    "ReverseLayerF",
     "Spectrogram",
+    "WarmStartGradientReverseLayer",
+    "WeightedGradientReversal",
+    "ZhouCenterLoss",
     "melspectrogram",
+    "optimize",
+    "revgrad",
     "stft",
 ]

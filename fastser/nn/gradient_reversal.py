@@ -14,7 +14,7 @@ def host_scalar(value: float) -> Tensor:
 
     Keep it as a plain attribute: `.half()` would round a buffer.
     """
-    return torch.tensor(float(value), dtype=torch.float64, device="cpu")
+    return torch.ones((), dtype=torch.float64, device="cpu") * float(value)
 
 
 class GradientReversal(nn.Module):
@@ -33,7 +33,7 @@ class GradientReversal(nn.Module):
 
     @coefficient.setter
     def coefficient(self, value: float) -> None:
-        if not math.isfinite(value):
+        if not -math.inf < value < math.inf:
             raise InputError(f"coefficient must be finite, not {value}")
         self._coefficient = host_scalar(value)
 
