@@ -40,7 +40,7 @@ class TrainingSettings:
 
     domains: str = "auto"
     domain_weight: float = 0.1
-    reversal: Literal["ramp", "constant"] = "ramp"
+    reversal: Literal["constant", "ramp"] = "constant"
 
     autoencoder_steps: int = 100
     activation: Literal["tanh", "relu", "identity"] = "tanh"

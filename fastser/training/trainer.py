@@ -39,7 +39,7 @@ class _Draw(IntEnum):
 
 @dataclass
 class TrainingState:
-    """All that a step changes. Batches, windows, dropout and the schedule follow from `step`."""
+    """All that a step changes. Batches, windows, dropout and the schedules follow from `step`."""
 
     model: ADoGT
     objective: Objective
@@ -101,6 +101,8 @@ class Trainer:
         state, rng = self.state, self._rng(_Draw.STEP, self.state.step)
         model = state.model.train()
         model.reversal.coefficient = reversal_coefficient(self.variant, self.settings, state.step)
+        remaining = 1 - state.step / self.settings.steps
+        state.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * remaining
 
         clips = np.concatenate([sampler.batch(state.step) for sampler in self.samplers])
         windows = list(self.store.random_windows(clips, rng))

@@ -31,7 +31,7 @@ def test_each_variant_trains_all_of_its_parts_and_has_no_others(make_trainer, na
 
 def test_a_run_matches_the_reference_back_end_step_by_step(make_trainer):
     """From the files on: the spectrograms, the autoencoder, the losses and the updates."""
-    settings = {"steps": 8, "dropout": 0.0, "center_scale": 1.0, "reversal": "constant"}
+    settings = {"steps": 8, "dropout": 0.0, "center_scale": 1.0}
     runs = {}
     for backend in ("reference", "numba"):
         with use_backend(backend):
