@@ -4,9 +4,11 @@ import sys
 
 import pandas as pd
 
+from fastser.data.audio import read_audio
 from fastser.data.corpus import load_corpora
-from fastser.features import extract
+from fastser.features import extract, get_extractor
 
+EXTRACTORS = ["is10", "opensmile:IS10"]
 GROUPS = {
     "Loudness": "pcm_loudness",
     "MFCC": "mfcc",
@@ -34,10 +36,21 @@ def agreement(ours, theirs):
     return pd.DataFrame.from_dict(rows, "index", columns=["columns", "median", "tenth", "lowest"])
 
 
+def stability(features, paths):
+    """Per group, the median correlation of an extractor with itself on 1% quieter 16-bit audio."""
+    extractor = get_extractor(features, "cpu")
+    steps = [read_audio(path) * 32768 for path in paths]
+    rows = [extractor([(clip * gain).round() / 32768 for clip in steps]) for gain in (1, 0.99)]
+    return agreement(*(pd.DataFrame(table, columns=extractor.columns) for table in rows))["median"]
+
+
 if __name__ == "__main__":
-    clips = load_corpora(sys.argv[1:])
-    table = agreement(extract(clips, "is10"), extract(clips, "opensmile:IS10"))
-    print(f"{len(clips)} recordings\n")
-    print("| Group | Columns | Median | 10th percentile | Lowest |\n|---|--:|--:|--:|--:|")
+    paths = load_corpora(sys.argv[1:])["path"]
+    table = agreement(*(extract(paths, features) for features in EXTRACTORS))
+    for features in EXTRACTORS:
+        table[features] = stability(features, paths[::10])
+    print(f"{len(paths)} recordings\n")
+    print("| Group | Columns | Median | 10th percentile | Lowest | Stability | openSMILE's |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for name, columns, *figures in table.itertuples():
         print(f"| {name} | {columns} |", *(f"{figure:.4f} |" for figure in figures))

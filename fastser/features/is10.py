@@ -1,4 +1,4 @@
-"""The 1582 features of the INTERSPEECH 2010 Paralinguistic Challenge (Schuller et al.)."""
+"""The 1582 features of the INTERSPEECH 2010 Paralinguistic Challenge."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ _KEPT_WHEN_VOICED = ~np.isin(FUNCTIONALS, ["percentile1.0", "pctlrange0-1"])
 class IS10:
     """The whole set, under its usual column names. Close to openSMILE's values, but not equal."""
 
-    fingerprint = "is10 3"
+    fingerprint = "is10 4"
 
     def __init__(self) -> None:
         self.columns = [

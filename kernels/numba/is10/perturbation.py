@@ -1,30 +1,32 @@
 """Jitter and shimmer by waveform matching: a period ends where the waveform best repeats it."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from fastser.kernels.numba.elementary import sqrt
+from fastser.kernels.numba.elementary import maximum, sqrt
 from fastser.kernels.numba.is10 import framing
 from fastser.kernels.numba.is10.pitch import LOWEST_PITCH
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.simd import LANES, load_wide, splat_wide, store
+from fastser.kernels.numba.lanes import spread
+from fastser.kernels.numba.simd import LANES, load, splat, store, where
 
 _SEARCH_RANGE = 0.25  # Around the period of the frame's pitch.
-_LAGS = 2 * LANES  # Tried at once.
-_MOST_LAGS = math.ceil(2 * _SEARCH_RANGE * framing.SAMPLE_RATE / LOWEST_PITCH) + 2
+_LONGEST = math.ceil((1 + _SEARCH_RANGE) * framing.SAMPLE_RATE / LOWEST_PITCH)
+_LAGS = np.arange(_LONGEST + LANES, dtype=np.float32)
 _TINY = 1e-30
 
 
 def perturbation_contours(samples: np.ndarray, pitch: np.ndarray) -> np.ndarray:
     """(3, frames): local jitter, DDP jitter and local shimmer, from `pitch_contours`' pitch.
 
-    A frame takes the periods that end in its second 10 ms, and keeps the values of the frame
-    before it if there are none. Unvoiced frames are zero. Even at the lowest pitch, the search
-    ends inside the frame's 60 ms.
+    A frame takes the pairs of periods that start in its first 10 ms or are sure to end in its
+    second, and keeps the values of the frame before it if none is left. Unvoiced frames are zero.
+    Even at the lowest pitch, the search ends inside the frame's 60 ms.
     """
     contours = np.zeros((3, len(pitch)), np.float32)
-    _follow_periods(samples, pitch, np.empty(_MOST_LAGS + _LAGS, np.float32), contours)
+    _follow_periods(samples, pitch, np.empty_like(_LAGS), contours)
     return contours
 
 
@@ -38,8 +40,9 @@ def _follow_periods(
         if pitch[frame] == 0:
             start = -1
             continue
+        position = (frame + 1) * framing.HOP
         if start < 0:
-            start = (frame + 1) * framing.HOP
+            start = position
             last_period = last_change = -1.0
         else:
             for row in range(3):
@@ -47,7 +50,8 @@ def _follow_periods(
         expected = framing.SAMPLE_RATE / pitch[frame]
         periods = changes = bends = 0
         period_sum = change_sum = bend_sum = swing_sum = swing_change_sum = 0.0
-        while start + expected < (frame + 2) * framing.HOP:
+        pair = 2 * (1 + _SEARCH_RANGE) * expected
+        while start <= position or start + pair < position + framing.HOP:
             length, period = _match_period(samples, start, expected, likeness)
             if period > 0:
                 swing = _swing(samples, start, length)
@@ -79,23 +83,34 @@ def _match_period(
     samples: np.ndarray, start: int, expected: float, likeness: np.ndarray
 ) -> tuple[int, float]:
     """The period from `start`, whole and refined; the expected one and zero if nothing repeats."""
-    length, shortest = int(expected), int((1 - _SEARCH_RANGE) * expected)
-    lags = math.ceil((1 + _SEARCH_RANGE) * expected) - shortest + 1
-    for first in range(0, lags, _LAGS):
-        product, energy = splat_wide(samples, 0, _LAGS), splat_wide(samples, _TINY, _LAGS)
-        for n in range(start, start + length):
-            later = load_wide(samples, n + shortest + first, _LAGS)
-            product += later * samples[np.uint64(n)]
-            energy += later * later
-        store(likeness, first, product / sqrt(energy))
+    shortest = int((1 - _SEARCH_RANGE) * expected)
+    longest = math.ceil((1 + _SEARCH_RANGE) * expected)
+    for first in range(shortest, longest + 1, LANES):
+        store(likeness, first, _correlate(samples, start, first, min(first + LANES - 1, longest)))
     best, height = 0, 0.0
-    for lag in range(1, lags - 1):
+    for lag in range(shortest + 1, longest):
         if likeness[lag] > max(height, likeness[lag - 1], likeness[lag + 1]):
             best, height = lag, likeness[lag]
     if best == 0:
-        return length, 0.0
+        return int(expected), 0.0
     rise, fall = height - likeness[best - 1], height - likeness[best + 1]
-    return shortest + best, shortest + best + 0.5 * (rise - fall) / (rise + fall)
+    return best, best + 0.5 * (rise - fall) / (rise + fall)
+
+
+@inline
+def _correlate(samples: np.ndarray, start: int, first: int, last: int) -> Any:
+    """Pearson's r of one period with the next, a lane for each length from `first` to `last`."""
+    lengths = load(_LAGS, first)
+    x_sum = y_sum = xx_sum = yy_sum = xy_sum = splat(samples, 0)
+    for n in range(last):
+        inside = lengths > spread(_LAGS, n)
+        x = where(inside, spread(samples, start + n), 0.0)
+        y = where(inside, load(samples, start + n + first), 0.0)
+        x_sum, y_sum = x_sum + x, y_sum + y
+        xx_sum, yy_sum, xy_sum = xx_sum + x * x, yy_sum + y * y, xy_sum + x * y
+    x_norm = sqrt(maximum(xx_sum - x_sum * x_sum / lengths, _TINY))
+    y_norm = sqrt(maximum(yy_sum - y_sum * y_sum / lengths, _TINY))
+    return (xy_sum - x_sum * y_sum / lengths) / (x_norm * y_norm)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Pitch and voicing by subharmonic summation (Hermes, 1988), from 60 ms frames.
+"""Pitch and voicing by subharmonic summation, from 60 ms frames.
 
 On a logarithmic frequency axis each harmonic lies a fixed distance above its fundamental, so
 shifted copies of the spectrum add up to a peak at the pitch.

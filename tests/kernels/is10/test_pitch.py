@@ -66,14 +66,24 @@ def test_spline_matrix_matches_scipy():
     [
         ([80], [1], 0, 0, 0),
         ([79, 81], [1], 2 / 80, 0, 0),
-        ([78, 78, 82, 82], [1], 2 / 80, 4 / 80, 0),
+        ([81, 81, 85, 85], [1], 2 / 83, 4 / 83, 0),
         ([80], [0.9, 1.1], 0, 0, 0.2),
     ],
 )
 def test_jitter_and_shimmer_of_pulse_trains(periods, amplitudes, jitter, ddp, shimmer):
     samples = np.pad(pulse_train(periods, amplitudes), (20, 0))
     contours = perturbation_contours(samples, np.full(50, 200, np.float32))
-    assert_allclose(contours[:, 2:].mean(1), [jitter, ddp, shimmer], atol=5e-4)
+    # Frames hold different numbers of periods, so their mean is not quite the periods' mean.
+    assert_allclose(contours[:, 2:].mean(1), [jitter, ddp, shimmer], rtol=0.03, atol=1e-4)
+
+
+@given(gain=st.floats(0.01, 2), offset=st.floats(-0.01, 0.01))
+def test_jitter_and_shimmer_ignore_gain_and_offset(gain, offset):
+    rng = np.random.default_rng(0)
+    samples = pulse_train(rng.integers(76, 85, 120), rng.uniform(0.8, 1, 120))
+    pitch = np.full(50, 200, np.float32)
+    expected = perturbation_contours(samples, pitch)
+    assert_allclose(perturbation_contours(samples * gain + offset, pitch), expected, atol=1e-4)
 
 
 def test_periods_are_not_compared_across_a_gap():
