@@ -35,7 +35,7 @@ class TrainingSettings:
     validate_every: int = 50
     patience: int = 6
 
-    center_scale: float = 1 / 256
+    center_scale: float = 1 / 16
     center_alpha: float = 0.5
 
     domains: str = "auto"
