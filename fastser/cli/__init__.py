@@ -14,11 +14,12 @@ from fastser.cli.evaluate import evaluate
 from fastser.cli.model import adapt, predict, train
 from fastser.cli.options import gather_classes
 from fastser.cli.output import Notices, note
+from fastser.cli.reproduce import pretrain, reproduce
 from fastser.errors import BackendError, InputError
 from fastser.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, corpus, evaluate, train, adapt, predict, doctor):
+for command in (demo, corpus, evaluate, train, adapt, predict, pretrain, reproduce, doctor):
     app.command()(command)
 
 

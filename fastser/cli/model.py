@@ -12,9 +12,6 @@ from fastser.cli.output import say
 from fastser.text import csv_text
 
 Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
-Audio = Annotated[
-    list[Path], typer.Argument(metavar="AUDIO", help="Recordings, folders or manifests.")
-]
 
 
 def train(
@@ -28,7 +25,7 @@ def train(
     features: Annotated[str | None, typer.Option(help=options.FEATURES_HELP)] = None,
     task: options.Task = "emotion",
     classes: options.Classes = None,
-    seed: Annotated[int, typer.Option(help="Fixes every random choice.", min=0)] = 0,
+    seed: options.Seed = 0,
     settings: options.Settings = None,
     select: options.Select = None,
     device: options.Device = None,
@@ -62,7 +59,7 @@ def train(
 
 def adapt(
     model: options.Model,
-    audio: Audio,
+    audio: options.Audio,
     out: Out,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
@@ -75,7 +72,7 @@ def adapt(
     say(f"Saved {out}.")
 
 
-def predict(model: options.Model, audio: Audio, device: options.Device = None) -> None:
+def predict(model: options.Model, audio: options.Audio, device: options.Device = None) -> None:
     """Print each recording's emotion and class probabilities as CSV."""
     from fastser.data.corpus import list_recordings
 

@@ -15,11 +15,31 @@ FEATURES_HELP = (
     "is10, whisper, resnet50, opensmile:SET, a speech encoder's hub name or folder, "
     "or a file of your own features."
 )
+SEEDS_HELP = "Repeat with seeds 0 to N - 1."
 
 Corpora = Annotated[
     list[Path], typer.Argument(metavar="PATH", help="Corpora: folders or manifest files.")
 ]
 Model = Annotated[Path, typer.Argument(help="A folder that `fastser train` wrote.")]
+Audio = Annotated[
+    list[Path], typer.Argument(metavar="AUDIO", help="Recordings, folders or manifests.")
+]
+Results = Annotated[
+    Path, typer.Option(help="The folder for the results and the report. A run there is continued.")
+]
+Target = Annotated[
+    str | None, typer.Option(help="The corpus to test on.", show_default="each in turn")
+]
+Seed = Annotated[int, typer.Option(help="Fixes every random choice.", min=0)]
+SpeakerDisjoint = Annotated[
+    bool, typer.Option("--speaker-disjoint", help="Test on speakers that no fit has heard.")
+]
+MaxClips = Annotated[
+    int | None, typer.Option(metavar="N", help="Draw at most N clips from each corpus.")
+]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Fits at once; -1 is one a core.", show_default="1")
+]
 Task = Annotated[str, typer.Option(help="emotion, arousal or valence.")]
 Classes = Annotated[list[str] | None, typer.Option(metavar="A,B,...", help="The emotions to use.")]
 Settings = Annotated[
@@ -48,6 +68,10 @@ def gather_classes(arguments: list[str]) -> list[str]:
         else:
             gathered.append(word)
     return gathered
+
+
+def describe_seeds(seeds: int) -> str:
+    return f"mean and deviation over {seeds} seeds" if seeds > 1 else "one seed (see --seeds)"
 
 
 def parse_classes(options: list[str] | None) -> list[str] | None:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -65,6 +66,28 @@ def show_scores(results: "pd.DataFrame") -> None:
         for names, row in summarise(results).iterrows()
     ]
     show_table(["target", "method", "features", *(titles[score] for score in shown)], rows, names=3)
+
+
+def show_experiment(results: "pd.DataFrame", score: str) -> None:
+    """Print each table of an experiment. `score` picks the best single source, where one does."""
+    from fastser.experiments.results import compare
+
+    for (task, title), part in results.groupby(["task", "part"], sort=False):
+        caveat = ", chosen on test labels" if part["best_source"].any() else ""
+        say(f"{title}{caveat}: {task}")
+        titles = {"war": "WAR", "uar": "UAR"}
+        if part["published"].notna().any():
+            titles["published"] = f"paper's {score.upper()}"
+        summary = compare(part, score)
+        summary["published", "std"] = math.nan
+        rows = [
+            [*names, *(_spread(*row[name]) for name in titles)] for names, row in summary.iterrows()
+        ]
+        show_table(["trained on", "tested on", "system", *titles.values()], rows, names=3)
+
+
+def show_files(folder: Path) -> None:
+    say(f"Saved {folder / 'report.html'}, with results.csv and run.json beside it.")
 
 
 def _spread(mean: float, deviation: float) -> str:

@@ -36,6 +36,14 @@ def distinct_clips(*tables: pd.DataFrame) -> list[pd.DataFrame]:
     return [_without_copies(table, itertools.islice(remaining, len(table))) for table in tables]
 
 
+def identify_clips(table: pd.DataFrame) -> pd.DataFrame:
+    """Like `distinct_clips`, and add the column `sound`: the SHA-256 of the decoded samples."""
+    outcomes = _listen(table["path"])
+    report_problems(outcomes)
+    sounds = [clip.result[1].hex() for clip in outcomes if clip.result]
+    return _without_copies(table.assign(sound=sounds), outcomes)
+
+
 def _listen(paths: Iterable[str]) -> list[Outcome[Sound]]:
     return list(process_audio(_identify, paths, "Checking audio"))
 

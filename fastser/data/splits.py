@@ -10,9 +10,9 @@ _FEWEST_SPEAKERS = 3  # Holding out one of two speakers would halve a corpus's v
 
 
 def split_target(
-    table: pd.DataFrame, seed: int, speaker_disjoint: bool = False
+    table: pd.DataFrame, seed: int, speaker_disjoint: bool = False, fraction: float = TEST_FRACTION
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Split a target corpus into 7/10 to adapt to and 3/10 to test on.
+    """Split a target corpus into a part to adapt to and a `fraction` to test on.
 
     The parts share speakers, as in the MUTCL poster, unless `speaker_disjoint` is set.
     """
@@ -22,7 +22,7 @@ def split_target(
     unit = "speaker" if speaker_disjoint else "path"
     if table[unit].nunique() < 2:
         raise InputError(f"{name} cannot be split: it has only one {unit}")
-    held_out = _draw(table[unit], TEST_FRACTION, np.random.default_rng(seed))
+    held_out = _draw(table[unit], fraction, np.random.default_rng(seed))
     return _partition(table, table[unit].isin(held_out))
 
 

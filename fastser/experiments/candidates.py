@@ -1,23 +1,83 @@
-"""Turn one request (methods, features, settings) into the configurations to compare."""
+"""The systems that an experiment compares, and how a user's settings reach them."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
 
 from fastser.errors import InputError
 from fastser.recognizer.method import create_method, setting_names
+from fastser.recognizer.selection import fit_method
+
+BASELINES = ("svm", "cnn")
 
 logger = logging.getLogger(__name__)
 
 
+class Fitted(Protocol):
+    settings: Any
+    summary: dict[str, Any]
+
+    def predict_proba(self, paths: Sequence[str]) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class Candidate:
-    """A method, the settings that the user fixed, and the values to choose among for others."""
+    """A method, its fixed settings, and the values to choose among for others.
+
+    Attributes:
+        label: Its name in tables, where the method's own would not tell it from the others.
+    """
 
     method: str
-    settings: dict[str, Any]
-    select: dict[str, Sequence[Any]]
+    settings: dict[str, Any] = field(default_factory=dict)
+    select: dict[str, Sequence[Any]] = field(default_factory=dict)
+    label: str = ""
+
+    @property
+    def configured_as(self) -> str:
+        """The method whose settings this candidate takes."""
+        return self.method
+
+    def trials(self) -> list[Any]:
+        """Check every value. Return the full settings, as fixed and with each value to select."""
+        changes = ({name: value} for name, values in self.select.items() for value in values)
+        return [
+            create_method(self.configured_as, self.settings | change, seed=0, device="cpu").settings
+            for change in [{}, *changes]
+        ]
+
+    def given(self, settings: Mapping[str, Any], select: Mapping[str, Sequence[Any]]) -> Self:
+        """This candidate with those of a user's settings that it has and does not fix itself."""
+        free = set(setting_names(self.configured_as)) - set(self.settings)
+        return replace(
+            self,
+            settings=self.settings | {name: settings[name] for name in settings if name in free},
+            select={name: list(values) for name, values in select.items() if name in free},
+        )
+
+    def fit(
+        self, sources: pd.DataFrame, unlabelled: pd.DataFrame | None, seed: int, device: str
+    ) -> Fitted:
+        return fit_method(
+            self.method, self.settings, self.select, sources, unlabelled, seed=seed, device=device
+        )
+
+
+def check_names(candidates: Sequence[Candidate], names: Sequence[str]) -> None:
+    """Raise unless each of a user's settings is one that some candidate leaves open."""
+    free = {
+        name
+        for candidate in candidates
+        for name in setting_names(candidate.configured_as)
+        if name not in candidate.settings
+    }
+    for name in names:
+        if name not in free:
+            raise InputError(f"unknown setting {name!r}: choose from {', '.join(sorted(free))}")
 
 
 def list_candidates(
@@ -30,20 +90,14 @@ def list_candidates(
 
     Every value is checked here, before any training.
     """
-    names_of = {method: setting_names(method) for method in methods}
-    known = sorted({name for names in names_of.values() for name in names})
-    if unknown := [name for name in [*settings, *select] if name not in known]:
-        raise InputError(f"unknown setting {unknown[0]!r}: choose from {', '.join(known)}")
-    if features and "features" not in known:
+    bare = [Candidate(method) for method in dict.fromkeys(methods)]
+    check_names(bare, [*settings, *select])
+    if features and not any("features" in setting_names(method) for method in methods):
         logger.warning("The features are not used: networks learn from the spectrogram")
-
-    candidates = []
-    for method, names in names_of.items():
-        fixed = {name: value for name, value in settings.items() if name in names}
-        grid = {name: list(values) for name, values in select.items() if name in names}
-        inputs = [{"features": name} for name in dict.fromkeys(features) if "features" in names]
-        for chosen in inputs or [{}]:
-            for trial in [{}, *({name: value} for name in grid for value in grid[name])]:
-                create_method(method, fixed | chosen | trial, seed=0, device="cpu")
-            candidates.append(Candidate(method, fixed | chosen, dict(grid)))
+    inputs = [{"features": name} for name in dict.fromkeys(features)] or [{}]
+    candidates: list[Candidate] = []
+    for candidate in (each.given({**settings, **one}, select) for each in bare for one in inputs):
+        if candidate not in candidates:
+            candidate.trials()
+            candidates.append(candidate)
     return candidates

@@ -1,31 +1,19 @@
-"""An experiment's scores, on disk and in summary."""
+"""The record of a run, and its scores as tables."""
 
-import dataclasses
-import json
-import platform
-from dataclasses import dataclass
-from importlib import metadata
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import pandas as pd
 
-from fastser.atomic import atomic_file
-from fastser.errors import InputError
-from fastser.recognizer.storage import require_writable
-from fastser.text import csv_text
-from fastser.version import __version__
-
 COLUMNS = ["method", "features", "task", "sources", "target", "seed", "war", "uar"]
+MEAN = "(mean)"
+BEST_SOURCE = "(best source)"
 
-_FORMAT_VERSION = 1
-_SCORES, _RECORD = "results.csv", "run.json"
-_PACKAGES = ["numba", "numpy", "pandas", "scikit-learn", "scipy", "soundfile", "soxr", "torch"]
+_DETAILS = ["part", "system", "best_source", "labelled_share", "published", "requested"]
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One method's result on one target with one seed. Scores are in percent."""
+class Result(msgspec.Struct, kw_only=True):
+    """One fit's scores on one test corpus, in percent, and where they came from."""
 
     method: str
     features: str
@@ -35,55 +23,87 @@ class Cell:
     seed: int
     war: float
     uar: float
-    confusion: list[list[int]]  # a row per true class
+    part: str
+    system: str
+    best_source: bool
+    labelled_share: float | None
+    published: float | None
+    requested: bool  # False for a baseline that only the report asked for.
+    confusion: list[list[int]]
     clips: dict[str, int]
     settings: dict[str, Any]
     summary: dict[str, Any]
+    embedding: dict[str, Any] | None
     seconds: float
+    key: str
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
-    """Raise unless results can go to `folder` without replacing any, or `overwrite` is set."""
-    require_writable(folder)
-    if not overwrite and any((folder / name).exists() for name in (_SCORES, _RECORD)):
-        raise InputError(
-            f"{folder}: already holds results. Choose another folder, or replace them with "
-            "--overwrite (overwrite=True in Python)"
-        )
+class Task(msgspec.Struct):
+    classes: list[str]
+    clips: dict[str, int]  # by corpus
 
 
-def write_results(folder: Path, protocol: dict[str, Any], cells: list[Cell]) -> None:
-    """Write the scores as `results.csv`, and all that went into them as `run.json`."""
-    record = {
-        "format": "fastser-evaluation",
-        "format_version": _FORMAT_VERSION,
-        "versions": {"fastser": __version__, "python": platform.python_version()}
-        | {package: metadata.version(package) for package in _PACKAGES},
-        **protocol,
-        "cells": [dataclasses.asdict(cell) for cell in cells],
-    }
-    scores = csv_text([COLUMNS, *as_table(cells)[COLUMNS].round(2).itertuples(index=False)])
-    for name, text in [(_RECORD, json.dumps(record, indent=2) + "\n"), (_SCORES, scores)]:
-        with atomic_file(folder / name) as draft:
-            draft.write_text(text, encoding="utf-8")
+class Run(msgspec.Struct, kw_only=True):
+    """What `run.json` holds. The report is drawn from this alone."""
+
+    format: Literal["fastser-results"] = "fastser-results"
+    format_version: int = 1
+    experiment: str
+    title: str
+    description: str
+    score: Literal["uar", "war"]
+    tasks: dict[str, Task]
+    seeds: list[int]
+    speaker_disjoint: bool
+    max_clips: int | None
+    synthetic: bool
+    device: str
+    backend: str
+    versions: dict[str, str]
+    finished: bool = False
+    cells: list[Result] = []
 
 
-def as_table(cells: list[Cell]) -> pd.DataFrame:
-    """Return a row per cell: `COLUMNS`, and the UAR on held-out sources where a method has one."""
-    table = pd.DataFrame([[getattr(cell, name) for name in COLUMNS] for cell in cells])
-    validation = [cell.summary.get("validation_uar") for cell in cells]
-    return table.set_axis(COLUMNS, axis=1).assign(source_uar=pd.Series(validation, dtype=float))
+def as_table(results: list[Result]) -> pd.DataFrame:
+    """Return a row per result; `source_uar` is on held-out sources, where a method has one."""
+    names = COLUMNS + _DETAILS
+    table = pd.DataFrame(
+        [[getattr(each, name) for name in names] for each in results], columns=names
+    )
+    validation = pd.Series([each.summary.get("validation_uar") for each in results], dtype=float)
+    return table.astype({"published": float, "labelled_share": float}).assign(source_uar=validation)
 
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:
-    """Return each score's mean and deviation over seeds, by target, method and features.
+    """Return the mean and deviation over seeds of `evaluate`'s scores, by target and method.
 
     With several targets, the rows of a last one, "(mean)", average over them.
     """
-    scores = ["war", "uar", "source_uar"]
-    if results["target"].nunique() > 1:
-        means = results.groupby(["method", "features", "seed"], sort=False)[scores].mean()
-        results = pd.concat([results, means.reset_index().assign(target="(mean)")])
-    return results.groupby(["target", "method", "features"], sort=False)[scores].agg(
-        ["mean", "std"]
-    )
+    scores, systems = ["war", "uar", "source_uar"], ["method", "features"]
+    return _over_seeds(results, ["target"], systems, scores)
+
+
+def compare(part: pd.DataFrame, score: str) -> pd.DataFrame:
+    """Return the mean and deviation over seeds, by sources, target and system, of one table's rows.
+
+    Where the table is of the best single source, `score` picks it.
+    """
+    if part["best_source"].any():
+        part = best_sources(part, score).assign(sources=BEST_SOURCE)
+    return _over_seeds(part, ["sources", "target"], ["system"], ["war", "uar", "published"])
+
+
+def best_sources(part: pd.DataFrame, score: str) -> pd.DataFrame:
+    """Keep, for each target and system, the source with the best mean `score` on the test clips."""
+    means = part.groupby(["target", "system", "sources"], sort=False)[score].mean()
+    best = means.groupby(["target", "system"], sort=False).idxmax()
+    return part.set_index(["target", "system", "sources"]).loc[list(best)].reset_index()
+
+
+def _over_seeds(
+    results: pd.DataFrame, places: list[str], systems: list[str], scores: list[str]
+) -> pd.DataFrame:
+    if results.groupby(places).ngroups > 1:
+        means = results.groupby([*systems, "seed"], sort=False)[scores].mean().reset_index()
+        results = pd.concat([results, means.assign(**dict.fromkeys(places, "") | {"target": MEAN})])
+    return results.groupby(places + systems, sort=False)[scores].agg(["mean", "std"])

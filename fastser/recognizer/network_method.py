@@ -36,6 +36,7 @@ class NetworkMethod(Method):
             "best_step": state.best_step,
             "steps_run": state.step,
             "domain_heads": list(data.domains),
+            "domain_accuracy": state.domain_accuracy.curves,
             "precision": trainer.precision,
         }
         logger.info(
@@ -47,6 +48,7 @@ class NetworkMethod(Method):
             state.step,
         )
 
+    @torch.inference_mode()
     def predict_proba(self, paths: Sequence[str]) -> np.ndarray:
         return predict_clips(self.model, enumerate(stream_spectrograms(paths, "Predicting")))
 

@@ -42,6 +42,7 @@ class TrainingSettings:
     domain_weight: float = 0.1
     reversal: Literal["constant", "ramp"] = "constant"
 
+    autoencoder: str = ""
     autoencoder_steps: int = 100
     activation: Literal["tanh", "relu", "identity"] = "tanh"
     dropout: float = 0.5

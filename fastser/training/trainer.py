@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ from fastser.models import ADoGT
 from fastser.nn import Clips
 from fastser.progress import progress_bar, track
 from fastser.training import pretraining
+from fastser.training.autoencoder_file import load_autoencoder
 from fastser.training.dataset import Dataset
 from fastser.training.divergence import LossLog, divergence
+from fastser.training.domain_accuracy import DomainAccuracy
 from fastser.training.inference import predict_clips
 from fastser.training.objective import Objective, reversal_coefficient
 from fastser.training.runtime import autocast, choose_precision, seeded
@@ -47,6 +50,7 @@ class TrainingState:
     step: int = 0
     losses: LossLog = field(default_factory=lambda: LossLog("the loss"))
     validation_uars: dict[int, float] = field(default_factory=dict)  # By step.
+    domain_accuracy: DomainAccuracy = field(default_factory=DomainAccuracy)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @property
@@ -73,6 +77,8 @@ class Trainer:
 
         with seeded(self._rng(_Draw.WEIGHTS), self.device):
             model = build_model(variant, settings, data.num_classes, data.head_sizes)
+        if settings.autoencoder and model.autoencoder is not None:
+            load_autoencoder(model.autoencoder, Path(settings.autoencoder))
         model.to(self.device)
         objective = Objective(variant, settings, data.num_classes).to(self.device)
         weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -111,7 +117,9 @@ class Trainer:
         domains = {name: self._to_device(of[clips]) for name, of in self.data.domains.items()}
 
         with seeded(rng, self.device), autocast(self.precision, self.device):
-            loss = state.objective(model(pack(windows), latent=latent), labels, domains)
+            output = model(pack(windows), latent=latent)
+            loss = state.objective(output, labels, domains)
+        state.domain_accuracy.add(output.domain_logits, domains)
         state.losses.add(loss)
         loss.backward()
         state.optimizer.step()
@@ -129,6 +137,7 @@ class Trainer:
         score = uar(self.data.validation_labels, probabilities.argmax(1))
         logger.debug("Step %d: loss %.3f, held-out UAR %.1f", state.step, loss, score)
         state.validation_uars[state.step] = score
+        state.domain_accuracy.close_interval(state.step)
         if state.best_step == state.step:
             weights = state.model.state_dict()
             state.best_weights = {name: weight.clone() for name, weight in weights.items()}

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,12 @@ import pytest
 import torch
 
 from fastser.cli import main
+from fastser.cli.reproduce import EXPERIMENT_HELP
 from fastser.data.synthetic import synthesise_corpora
 from fastser.diagnostics import demo, doctor
 from fastser.diagnostics.catalog import CASES
 from fastser.diagnostics.contest import OURS, Standing
+from fastser.experiments.papers import EXPERIMENTS
 from fastser.ops.dispatch import requested_backend
 from tests.recognizer.spy import register_spy
 
@@ -71,6 +74,24 @@ def test_evaluate_prints_what_it_saves_and_what_it_left_out(run):
     assert printed.err == "Left out of the emotion task: happiness (12)\n"
 
 
+def test_reproduce_lists_every_experiment_and_marks_the_best_source(run):
+    assert re.findall(r"\w+-[\w-]+", EXPERIMENT_HELP) == list(EXPERIMENTS)
+    line = "reproduce mutcl-is10 studio.csv hall.csv --target hall --seeds 1 --set n_components=4"
+    printed = run(f"{line} --out results")
+    assert "single source, chosen on test labels" in printed.out
+    assert set(pd.read_csv("results/results.csv")["system"]) <= set(printed.out.split())
+    again = run(f"{line} --out results")
+    assert again.out == printed.out and again.err == "7 of 7 fits are saved in results already\n"
+
+
+def test_pretrain_then_train(run):
+    assert "by step 2" in run("pretrain telephone --steps 2 --out speech").out
+    settings = "--set autoencoder=speech --set steps=1 --set batch_size=4 --set autoencoder_steps=0"
+    run(f"train studio.csv --method adogt {settings} --out model")
+    shutil.rmtree("speech")  # The model holds the weights itself.
+    assert run("predict model hall/speaker0_take00.wav").out.count("\n") == 2
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -81,6 +102,8 @@ def test_evaluate_prints_what_it_saves_and_what_it_left_out(run):
         ("train studio.csv --set steps --out model", "expected NAME=VALUE"),
         ("train studio.csv --features is11 --out model", "unknown features 'is11'"),
         ("evaluate studio.csv hall.csv --device tpu --out results", "device 'tpu'"),
+        ("reproduce table9 studio.csv hall.csv --out results", "unknown experiment 'table9'"),
+        ("pretrain nowhere --out speech", "nowhere: no such file"),
         ("predict studio hall", "studio: not a fastser model"),
     ],
 )

@@ -6,23 +6,12 @@ import pandas as pd
 import pytest
 
 from fastser import InputError
-from fastser.data.synthetic import synthesise_corpora
-from fastser.experiments import evaluate, evaluation, summarise
-from tests.recognizer.spy import Spy, register_spy
+from fastser.experiments import candidates, evaluate, load_results, summarise
 
 soundfile = pytest.importorskip("soundfile")
+pytestmark = pytest.mark.usefixtures("fits")
 
 QUICK = {"adogt": {"steps": 2, "batch_size": 4, "autoencoder_steps": 1}}
-
-
-@pytest.fixture
-def clips(tmp_path):
-    return synthesise_corpora(tmp_path / "audio", 3, speakers=3, takes=1, seconds=0.3)
-
-
-@pytest.fixture(autouse=True)
-def fits(monkeypatch):
-    return register_spy(monkeypatch)
 
 
 def test_each_corpus_is_the_target_in_turn_and_the_run_is_recorded(clips, fits, tmp_path):
@@ -48,7 +37,7 @@ def test_each_corpus_is_the_target_in_turn_and_the_run_is_recorded(clips, fits, 
 @pytest.mark.parametrize("method", ["svm", "mutcl", "self-training", "adogt"])
 def test_target_labels_and_test_clips_change_nothing_that_is_fitted(clips, monkeypatch, method):
     fitted, rng = [], np.random.default_rng(0)
-    fit_method = evaluation.fit_method
+    fit_method = candidates.fit_method
 
     def record(name, settings, select, labelled, unlabelled, **context):
         method = fit_method(name, settings, select, labelled, unlabelled, **context)
@@ -65,7 +54,7 @@ def test_target_labels_and_test_clips_change_nothing_that_is_fitted(clips, monke
         for path in sorted(paths):
             soundfile.write(path, rng.uniform(-0.5, 0.5, 5000), 16000)
 
-    monkeypatch.setattr(evaluation, "fit_method", record)
+    monkeypatch.setattr(candidates, "fit_method", record)
     fit_and_differ_from_the_first(clips)
     in_target, adapted_to = clips["corpus"] == "hall", fitted[0][1]
     clips.loc[in_target, "emotion"] = np.roll(clips["emotion"][in_target], 1)
@@ -90,25 +79,26 @@ def test_the_speaker_disjoint_split_holds_a_whole_speaker_back(clips, fits):
     assert list(fits[0][1]["speaker"].value_counts()) == [4, 4]
 
 
-def test_an_interrupted_run_keeps_its_rows_and_they_are_not_overwritten(
-    clips, fits, tmp_path, monkeypatch
+@pytest.mark.parametrize(("method", "baseline"), [("self-training", "svm"), ("adogt", "cnn")])
+def test_the_report_gains_a_baseline_and_the_scores_stay_as_asked(
+    clips, tmp_path, method, baseline
 ):
-    fit = Spy.fit
+    arguments = {"target": "hall", "settings": QUICK.get(method), "out": tmp_path}
+    evaluate(clips, [method], baseline=False, **arguments)
+    assert list(load_results(tmp_path)["method"]) == [method]
+    assert list(evaluate(clips, [method], **arguments)["method"]) == [method]
+    assert list(pd.read_csv(tmp_path / "results.csv")["method"]) == [method]
+    assert list(load_results(tmp_path)["method"]) == [baseline, method]
+    assert f"{baseline}<small>baseline" in (tmp_path / "report.html").read_text("utf-8")
 
-    def interrupt_the_second(*arguments):
-        if len(fits) == 1:
-            raise KeyboardInterrupt
-        fit(*arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Spy, "fit", interrupt_the_second)
-        evaluate(clips, ["spy"], out=tmp_path)
-    with pytest.raises(InputError, match="already holds results"):
-        evaluate(clips, ["spy"], out=tmp_path)
-    assert len(pd.read_csv(tmp_path / "results.csv")) == 1
-    assert not json.loads((tmp_path / "run.json").read_text())["finished"]
-    evaluate(clips, ["spy"], out=tmp_path, overwrite=True)
-    assert len(pd.read_csv(tmp_path / "results.csv")) == 3
+def test_a_cap_draws_the_same_clips_whatever_their_labels(clips, fits):
+    relabelled = clips.assign(emotion=np.roll(clips["emotion"], 1))
+    for table in (clips, relabelled):
+        evaluate(table, ["spy"], target="hall", max_clips=10)
+    for first, second in zip(*fits, strict=True):
+        assert list(first["path"]) == list(second["path"])
+    assert [len(table) for table in fits[0]] == [20, 7]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +106,9 @@ def test_an_interrupted_run_keeps_its_rows_and_they_are_not_overwritten(
     [
         ({"target": "attic"}, "'attic' is not among the corpora: studio, telephone, hall"),
         ({"task": "mood"}, "unknown task 'mood'"),
+        ({"jobs": 0}, "jobs must be at least 1"),
+        ({"max_clips": 1}, "max_clips must be at least 2"),
+        ({"methods": ["svm"], "features": "lost.csv"}, "lost.csv: no such file"),
         ({"seeds": 0}, "seeds must be at least 1"),
         ({"settings": {"steps": 3}}, "unknown setting 'steps'"),
         ({"select": {"sharpness": [1, "x"]}}, "Expected `float`"),

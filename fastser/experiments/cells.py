@@ -1,0 +1,71 @@
+"""A cell is one fit of one candidate on one fold: the unit that is run, saved and resumed."""
+
+import dataclasses
+import threading
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+import fastser
+from fastser.data.metrics import confusion, uar, war
+from fastser.experiments.candidates import Candidate
+from fastser.experiments.folds import Fold
+from fastser.experiments.projection import ProjectedSvm
+
+_one_fit_at_a_time = threading.Lock()  # Threads of one worker share torch's random state.
+
+
+@dataclass(frozen=True)
+class Cell:
+    """All that a worker needs. It is picklable, and names its audio by path."""
+
+    fold: Fold
+    candidate: Candidate
+    seed: int
+    device: str
+    backend: str
+    illustrated: bool
+
+
+class Scores(msgspec.Struct):
+    """How a fit did on one corpus's test clips, in percent."""
+
+    war: float
+    uar: float
+    confusion: list[list[int]]  # a row per true class
+
+
+class Outcome(msgspec.Struct):
+    """What a cell measured."""
+
+    scores: dict[str, Scores]  # by test corpus
+    settings: dict[str, Any]
+    summary: dict[str, Any]
+    embedding: dict[str, Any] | None
+    seconds: float
+
+
+def run_cell(cell: Cell) -> Outcome:
+    """Fit, then score. Nothing is written but the feature cache."""
+    fold = cell.fold
+    backend = nullcontext() if cell.backend == "auto" else fastser.use_backend(cell.backend)
+    with _one_fit_at_a_time, backend:
+        start = time.perf_counter()
+        fitted = cell.candidate.fit(fold.sources, fold.unlabelled, cell.seed, cell.device)
+        probabilities = fitted.predict_proba(list(fold.test["path"]))
+    seconds = round(time.perf_counter() - start, 2)
+
+    scores = {}
+    test = fold.test.assign(predicted=probabilities.argmax(axis=1))
+    for corpus, clips in test.groupby("corpus", sort=False):
+        pair = clips["label"].to_numpy(), clips["predicted"].to_numpy()
+        counts = confusion(*pair, probabilities.shape[1])
+        scores[str(corpus)] = Scores(war(*pair), uar(*pair), counts.tolist())
+    embedding = None
+    if cell.illustrated and isinstance(fitted, ProjectedSvm):
+        embedding = fitted.embed(pd.concat([fold.sources, fold.test]), cell.seed)
+    return Outcome(scores, dataclasses.asdict(fitted.settings), fitted.summary, embedding, seconds)

@@ -1,0 +1,128 @@
+"""From an experiment and its corpora to the cells to run, all checked before the first fit."""
+
+import itertools
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fastser.data.audit import identify_clips
+from fastser.data.labels import select_task, shared_emotions
+from fastser.errors import InputError
+from fastser.experiments.candidates import Candidate
+from fastser.experiments.cells import Cell
+from fastser.experiments.experiment import Experiment, Part, Scope
+from fastser.experiments.folds import Draw, Fold, find_target
+from fastser.experiments.identity import Keys
+from fastser.experiments.results import Task
+from fastser.recognizer.recognizer import require_classes
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A cell, and its place in the experiment. Two steps with one key share one fit."""
+
+    task: str
+    part: Part
+    cell: Cell
+    key: str
+
+
+class Plan:
+    def __init__(
+        self, experiment: Experiment, corpora: pd.DataFrame, scope: Scope, device: str
+    ) -> None:
+        if experiment.seeds < 1:
+            raise InputError(f"seeds must be at least 1, not {experiment.seeds}")
+        self.device, self.backend = device, _requested_backend()
+        self.tasks: dict[str, Task] = {}
+        self.steps: list[Step] = []
+        target = find_target(corpora, scope.target)
+        for task in dict.fromkeys(experiment.tasks):
+            clips, classes = _choose_clips(corpora, task, scope)
+            sounds = dict(zip(clips["path"], clips.pop("sound"), strict=True))
+            self.tasks[task] = Task(classes, clips["corpus"].value_counts(sort=False).to_dict())
+            draws = [
+                Draw(clips, target, seed, scope.speaker_disjoint)
+                for seed in range(experiment.seeds)
+            ]
+            keys = Keys(sounds)
+            steps = [
+                step for part in experiment.parts for step in self._steps(task, part, draws, keys)
+            ]
+            _check_pretraining([step.cell for step in steps], sounds)
+            self.steps += steps
+
+    def _steps(self, task: str, part: Part, draws: list[Draw], keys: Keys) -> Iterator[Step]:
+        by_place = zip(*(part.protocol(draw) for draw in draws), strict=True)
+        for place, folds in enumerate(by_place):
+            candidates = [each for each in part.candidates if _can_learn_its_heads(each, folds[0])]
+            for seed, fold in enumerate(folds):
+                require_classes(fold.sources, self.tasks[task].classes)
+                clips = keys.of_clips(fold.sources, fold.unlabelled, fold.test)
+                for candidate in candidates:
+                    illustrated = place == seed == 0 and candidate.method == part.illustrated
+                    cell = Cell(fold, candidate, seed, self.device, self.backend, illustrated)
+                    yield Step(task, part, cell, keys.of_cell(cell, clips))
+
+
+def _choose_clips(corpora: pd.DataFrame, task: str, scope: Scope) -> tuple[pd.DataFrame, list[str]]:
+    """The task's distinct clips, with the digest of each one's `sound`, and its classes."""
+    classes = scope.classes
+    if classes is None and task == "emotion":
+        classes = shared_emotions(corpora)
+    clips, names = select_task(corpora, task, classes)
+    if scope.max_clips is not None:
+        kept = [
+            group.index[np.random.default_rng(0).permutation(len(group))[: scope.max_clips]]
+            for _, group in clips.groupby("corpus")
+        ]
+        clips = clips.loc[sorted(itertools.chain(*kept))]
+    clips = identify_clips(clips)
+    if empty := sorted(set(corpora["corpus"]) - set(clips["corpus"])):
+        raise InputError(f"{empty[0]} has no clips of its own in {', '.join(names)}")
+    return clips, names
+
+
+def _can_learn_its_heads(candidate: Candidate, fold: Fold) -> bool:
+    """A candidate that is named for its domain heads must not run without one of them."""
+    if not candidate.label or "domains" not in candidate.settings:
+        return True
+    clips = pd.concat([fold.sources, fold.unlabelled])
+    for attribute in candidate.settings["domains"].split("+"):
+        if clips[attribute].nunique() < 2:
+            corpora = ", ".join(clips["corpus"].unique())
+            logger.warning(
+                "Left out %r: %s does not vary in %s", candidate.label, attribute, corpora
+            )
+            return False
+    return True
+
+
+def _check_pretraining(cells: list[Cell], sounds: dict[str, str]) -> None:
+    """Refuse a pretrained autoencoder that has heard a test clip."""
+    trials = (trial for cell in cells for trial in cell.candidate.trials())
+    for folder in {getattr(trial, "autoencoder", "") for trial in trials} - {""}:
+        from fastser.training.autoencoder_file import read_autoencoder
+
+        heard = read_autoencoder(Path(folder)).sounds
+        for path in (path for cell in cells for path in cell.fold.test["path"]):
+            if sounds[path] in heard:
+                raise InputError(
+                    f"{folder}: this autoencoder was trained on the test clip {path}. Pretrain "
+                    "on other speech: each fit then tunes it on the clips that it may hear"
+                )
+
+
+def _requested_backend() -> str:
+    """The back end to pass on to workers. Until torch is imported, only the variable can ask."""
+    if dispatch := sys.modules.get("fastser.ops.dispatch"):
+        return str(dispatch.requested_backend())
+    return os.environ.get("FASTSER_BACKEND") or "auto"

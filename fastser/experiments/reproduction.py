@@ -1,0 +1,66 @@
+"""Run one of the papers' experiments on any corpora."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from fastser.data.corpus import Corpus
+from fastser.errors import InputError
+from fastser.experiments.candidates import check_names
+from fastser.experiments.experiment import Scope
+from fastser.experiments.papers import EXPERIMENTS
+from fastser.experiments.runner import run_experiment
+
+
+def reproduce(
+    name: str,
+    corpora: Corpus | Iterable[Corpus],
+    *,
+    target: str | None = None,
+    tasks: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    seeds: int | None = None,
+    speaker_disjoint: bool = False,
+    max_clips: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    jobs: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Run the experiment `name`, and return a row per table, system, training set, target and seed.
+
+    The arguments are those of `evaluate`. `tasks` and `seeds` default to the experiment's own, and
+    a setting goes to every system that has it and is not defined by it.
+    """
+    if name not in EXPERIMENTS:
+        raise InputError(f"unknown experiment {name!r}: choose from {', '.join(EXPERIMENTS)}")
+    experiment = EXPERIMENTS[name]
+    settings = {**experiment.defaults, **(settings or {})}
+    check_names([each for part in experiment.parts for each in part.candidates], list(settings))
+    features = str(settings.get("features", "")).replace("opensmile:IS10", "is10")
+    same_features = features == experiment.defaults.get("features", "")
+    parts = [
+        replace(
+            part,
+            candidates=[candidate.given(settings, {}) for candidate in part.candidates],
+            published=part.published if same_features else None,
+        )
+        for part in experiment.parts
+    ]
+    for part in parts:
+        for candidate in part.candidates:
+            candidate.trials()
+    chosen = replace(
+        experiment,
+        parts=parts,
+        tasks=[tasks] if isinstance(tasks, str) else tasks or experiment.tasks,
+        seeds=experiment.seeds if seeds is None else seeds,
+    )
+    scope = Scope(target, classes, max_clips, speaker_disjoint)
+    return run_experiment(
+        name, chosen, corpora, scope, device=device, jobs=jobs, out=out, overwrite=overwrite
+    )

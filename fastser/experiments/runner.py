@@ -1,0 +1,149 @@
+"""Runs an experiment's cells through joblib. This process alone writes to the run's folder."""
+
+import logging
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+
+import joblib
+import pandas as pd
+
+from fastser.data.corpus import Corpus, load_corpora
+from fastser.errors import InputError
+from fastser.experiments.cells import Cell, Outcome, run_cell
+from fastser.experiments.experiment import Experiment, Scope
+from fastser.experiments.folder import Folder, as_saved
+from fastser.experiments.identity import versions
+from fastser.experiments.plan import Plan, Step
+from fastser.experiments.report import render_report
+from fastser.experiments.results import Result, Run, as_table
+from fastser.features import extract
+from fastser.progress import console, track
+from fastser.recognizer.device import choose_device
+
+logger = logging.getLogger(__name__)
+
+
+def run_experiment(
+    name: str,
+    experiment: Experiment,
+    corpora: Corpus | Iterable[Corpus],
+    scope: Scope,
+    *,
+    device: str | None,
+    jobs: int | None,
+    out: str | os.PathLike[str] | None,
+    overwrite: bool,
+    unrequested: Collection[str] = (),
+) -> pd.DataFrame:
+    """Return a row per fit and test corpus. The `unrequested` methods appear in the report only."""
+    if jobs == 0:
+        raise InputError("jobs must be at least 1, or -1 for one on each core")
+    folder = None if out is None else Folder(Path(out), overwrite)
+    table = load_corpora(corpora)
+    plan = Plan(experiment, table, scope, choose_device(device))
+    run = Run(
+        experiment=name,
+        title=experiment.title,
+        description=experiment.description,
+        score=experiment.score,
+        tasks=plan.tasks,
+        seeds=list(range(experiment.seeds)),
+        speaker_disjoint=scope.speaker_disjoint,
+        max_clips=scope.max_clips,
+        synthetic=bool((table["elicitation"] == "synthetic").any()),
+        device=plan.device,
+        backend=plan.backend,
+        versions=versions(),
+    )
+    cells = {step.key: step.cell for step in plan.steps}
+    outcomes = folder.begin(cells) if folder else {}
+    if outcomes:
+        logger.warning("%d of %d fits are saved in %s already", len(outcomes), len(cells), out)
+    results: list[list[Result]] = [[] for _ in plan.steps]
+
+    def record() -> None:
+        for step, rows in zip(plan.steps, results, strict=True):
+            if not rows and step.key in outcomes:
+                rows += _describe(step, outcomes[step.key], run, scope, unrequested)
+        run.cells, run.finished = [row for rows in results for row in rows], all(results)
+        if folder:
+            folder.save_run(run)
+
+    record()
+    pending = {key: cell for key, cell in cells.items() if key not in outcomes}
+    for key, outcome in track(_run_cells(pending, jobs), "Fitting", len(pending)):
+        outcomes[key] = as_saved(outcome)
+        if folder:
+            folder.save_cell(key, outcome)
+        record()
+    if folder:
+        folder.save_report(render_report(run))
+    return as_table([result for result in run.cells if result.requested])
+
+
+def _run_cells(cells: Mapping[str, Cell], jobs: int | None) -> Iterator[tuple[str, Outcome]]:
+    if joblib.effective_n_jobs(jobs) > 1:
+        _fill_feature_cache(cells.values())
+    parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
+    yield from parallel(joblib.delayed(_work)(*item, os.getpid()) for item in cells.items())
+
+
+def _work(key: str, cell: Cell, parent: int) -> tuple[str, Outcome]:
+    if os.getpid() != parent:
+        console.quiet = True  # A worker's progress bars would garble the parent's.
+    return key, run_cell(cell)
+
+
+def _fill_feature_cache(cells: Iterable[Cell]) -> None:
+    """Extract each clip's features once, where the first cell of every worker would."""
+    wanted: dict[tuple[str, str], set[str]] = {}
+    for cell in cells:
+        if features := getattr(cell.candidate.trials()[-1], "features", None):
+            clips = pd.concat([cell.fold.sources, cell.fold.unlabelled, cell.fold.test])
+            wanted.setdefault((features, cell.device), set()).update(clips["path"])
+    for (features, device), paths in wanted.items():
+        extract(sorted(paths), features, device=device)
+
+
+def _describe(
+    step: Step, outcome: Outcome, run: Run, scope: Scope, unrequested: Collection[str]
+) -> Iterator[Result]:
+    part, fold, candidate = step.part, step.cell.fold, step.cell.candidate
+    system = candidate.label or candidate.method
+    sources = list(fold.sources["corpus"].unique())
+    features = "|".join(candidate.select.get("features", []))
+    # A paper's score stands beside ours only for its own classes, corpora and split.
+    comparable = scope == Scope(scope.target, None, None, speaker_disjoint=False)
+    published = part.published if comparable else None
+    for target, scores in outcome.scores.items():
+        sizes = run.tasks[step.task].clips
+        if not part.best_source:
+            sizes = {name: sizes[name] for name in [*sources, target]}
+        yield Result(
+            method=candidate.method,
+            features=features or outcome.settings.get("features", "spectrogram"),
+            task=step.task,
+            sources="+".join(sources[:1] if part.labelled_share else sources),
+            target=target,
+            seed=step.cell.seed,
+            war=scores.war,
+            uar=scores.uar,
+            part=part.title,
+            system=system,
+            best_source=part.best_source,
+            labelled_share=part.labelled_share,
+            published=published.look_up(sizes, step.task, system, target) if published else None,
+            requested=candidate.method not in unrequested,
+            confusion=scores.confusion,
+            clips={
+                "sources": len(fold.sources),
+                "unlabelled": 0 if fold.unlabelled is None else len(fold.unlabelled),
+                "test": sum(map(sum, scores.confusion)),
+            },
+            settings=outcome.settings,
+            summary=outcome.summary,
+            embedding=outcome.embedding,
+            seconds=outcome.seconds,
+            key=step.key,
+        )

@@ -1,0 +1,67 @@
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastser.experiments import evaluate, reproduce
+from fastser.experiments.report.charts import Axis
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.attributes, self.texts = set(), set(), []
+        self.source = file.read_text("utf-8")
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, text):
+        self.texts += [text.strip()] if text.strip() else []
+
+    def after(self, text, count):
+        start = self.texts.index(text) + 1
+        return self.texts[start : start + count]
+
+
+def test_the_page_shows_each_score_with_its_spread_and_the_confusions(clips, fits, tmp_path):
+    results = evaluate(clips, ["spy"], seeds=3, out=tmp_path)
+    page = Page(tmp_path / "report.html")
+    hall = results[results["target"] == "hall"]["uar"]
+    assert page.after("studio+telephone", 3) == [
+        "hall",
+        f"{hall.mean():.1f}",
+        f"± {hall.std():.1f}",
+    ]
+    by_seed = results.groupby("seed")["uar"].mean()
+    assert page.after("Mean", 2) == [f"{by_seed.mean():.1f}", f"± {by_seed.std():.1f}"]
+    recalls = page.after("studio+telephone → hall", 10)
+    assert recalls[:6] == ["spy", "anger", "happiness", "neutral", "sadness", "anger"]
+    assert sum(map(int, recalls[6:])) == pytest.approx(100, abs=2)
+    assert "The audio is synthetic" in page.source and "nan" not in page.texts
+
+
+def test_names_stay_text_and_nothing_is_fetched(clips, tmp_path):
+    corpus, label = '"><img src=x onerror=a()>', "</svg><script>{{ 7*7 }}\x1b\u202e"
+    odd = clips.replace({"corpus": {"hall": corpus}, "emotion": {"anger": label}})
+    settings = {"n_components": 4}
+    reproduce("mutcl-is10", odd, target=corpus, seeds=1, settings=settings, out=tmp_path)
+    page = Page(tmp_path / "report.html")
+    assert {corpus, r"</svg><script>{{ 7*7 }}\x1b\u202e"} <= set(page.texts)
+    assert "svg" in page.tags and not page.tags & {"img", "script", "link", "a"}
+    assert not page.attributes & {"src", "href", "onerror"}
+    assert not re.search(r"url\(|@import|\x1b|\u202e", page.source)
+    assert "Chosen on test labels" in page.source
+
+
+@given(st.lists(st.floats(-1e6, 1e6).map(lambda value: round(value, 7)), min_size=1, max_size=5))
+def test_an_axis_has_a_few_ticks_and_holds_every_value_in_order(values):
+    axis = Axis("", values, (0, 300))
+    assert 2 <= len(axis.ticks) <= 8
+    places = np.array(axis.place(sorted(values)))
+    assert (np.diff(places) >= 0).all() and (len(set(values)) == 1 or np.ptp(places) > 75)

@@ -1,0 +1,150 @@
+import json
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastser
+from fastser import InputError
+from fastser.experiments import evaluate, identity
+from fastser.experiments.folder import Folder
+from fastser.ops.dispatch import requested_backend
+from tests.recognizer.spy import Spy
+
+soundfile = pytest.importorskip("soundfile")
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_an_interrupted_run_goes_on_where_it_stopped(clips, fits, tmp_path, monkeypatch):
+    fit = Spy.fit
+
+    def interrupt_the_second(*arguments):
+        if len(fits) == 1:
+            raise KeyboardInterrupt
+        fit(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Spy, "fit", interrupt_the_second)
+        evaluate(clips, ["spy"], out=tmp_path)
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 1
+    assert not json.loads((tmp_path / "run.json").read_text())["finished"]
+
+    resumed = evaluate(clips, ["spy"], out=tmp_path)
+    assert len(fits) == 3 and json.loads((tmp_path / "run.json").read_text())["finished"]
+    pd.testing.assert_frame_equal(resumed, evaluate(clips, ["spy"]))
+
+
+def test_more_seeds_and_a_damaged_cell_are_all_that_is_fitted(clips, fits, tmp_path):
+    evaluate(clips, ["spy"], out=tmp_path)
+    cell = next((tmp_path / "cells").iterdir())
+    cell.write_bytes(cell.read_bytes()[:40])
+    assert len(evaluate(clips, ["spy"], seeds=2, out=tmp_path)) == 6
+    assert len(fits) == 3 + 3 + 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "setting",
+        "source audio",
+        "target audio",
+        "label",
+        "gender",
+        "clip",
+        "split",
+        "code",
+        "kernel",
+    ],
+)
+def test_a_change_never_reuses_a_cell_or_silently_drops_it(
+    clips, fits, tmp_path, monkeypatch, change
+):
+    out, arguments = tmp_path / "out", {"target": "hall"}
+    evaluate(clips, ["spy"], out=out, **arguments)
+    before = contents(out)
+    match change:
+        case "setting":
+            arguments["settings"] = {"sharpness": 3}
+        case "source audio" | "target audio":
+            path = clips["path"].iloc[0 if change == "source audio" else -1]
+            samples, rate = soundfile.read(path)
+            soundfile.write(path, samples[::-1], rate)  # The same name and size.
+        case "label":
+            clips.loc[0, "emotion"] = clips["emotion"][1]
+        case "gender":
+            clips.loc[0, "gender"] = "male"
+        case "clip":
+            clips = clips[1:]
+        case "split":
+            arguments["speaker_disjoint"] = True
+        case "code":
+            edited = identity.versions() | {"code": "edited"}
+            monkeypatch.setattr(identity, "versions", lambda: edited)
+        case "kernel":
+            monkeypatch.setenv("FASTSER_BACKEND", "reference")
+    with pytest.raises(InputError, match="results that this run would not keep"):
+        evaluate(clips, ["spy"], out=out, **arguments)
+    assert contents(out) == before
+    evaluate(clips, ["spy"], out=out, overwrite=True, **arguments)
+    assert len(fits) == 2
+
+
+def test_an_edited_file_of_features_is_a_change(clips, tmp_path):
+    file = tmp_path / "features.csv"
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(len(clips), 3)), columns=list("abc"))
+    arguments = {"target": "hall", "features": [str(file)], "out": tmp_path}
+    rows.assign(path=clips["path"]).to_csv(file, index=False)
+    evaluate(clips, ["svm"], **arguments)
+    rows.assign(path=clips["path"], a=rows["b"]).to_csv(file, index=False)
+    with pytest.raises(InputError, match="would not keep"):
+        evaluate(clips, ["svm"], **arguments)
+
+
+@pytest.mark.parametrize("name", ["results.csv", "run.json", "report.html"])
+def test_other_work_is_replaced_only_on_request(clips, fits, tmp_path, name):
+    for file in (name, "notes.txt"):
+        (tmp_path / file).write_text("{}")
+    with pytest.raises(InputError, match=f"already holds {name}"):
+        evaluate(clips, ["spy"], target="hall", out=tmp_path)
+    assert not fits and (tmp_path / name).read_text() == "{}"
+    evaluate(clips, ["spy"], target="hall", out=tmp_path, overwrite=True)
+    assert (tmp_path / name).read_text("utf-8") != (tmp_path / "notes.txt").read_text() == "{}"
+
+
+def test_the_chosen_back_end_reaches_workers(clips, fits, monkeypatch):
+    seen, fit = [], Spy.fit
+    monkeypatch.setattr(Spy, "fit", lambda *args: (seen.append(requested_backend()), fit(*args)))
+    with fastser.use_backend("reference"), joblib.parallel_config("threading"):
+        evaluate(clips, ["spy"], jobs=2)
+    assert seen == ["reference"] * 3
+
+
+def test_worker_processes_give_the_same_results_and_the_parent_saves_them(
+    clips, tmp_path, monkeypatch
+):
+    saved, save_cell = [], Folder.save_cell
+    monkeypatch.setattr(Folder, "save_cell", lambda *args: saved.append(save_cell(*args)))
+    parallel = evaluate(clips, ["svm"], jobs=2, out=tmp_path)
+    pd.testing.assert_frame_equal(parallel, evaluate(clips, ["svm"]))
+    assert len(saved) == 3
+
+
+def test_cells_run_on_a_dask_cluster(clips, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    # Dask finds its own address by routing to a public one.
+    monkeypatch.setattr(distributed.utils, "_get_ip", lambda *_, **__: "127.0.0.1")
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, processes=False, **local
+        ) as cluster,
+        distributed.Client(cluster) as client,
+        joblib.parallel_config("dask"),
+    ):
+        remote = evaluate(clips, ["svm"], out=tmp_path)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) == 3
+    pd.testing.assert_frame_equal(remote, evaluate(clips, ["svm"]))
