@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fastser.nn import gradient_reversal as native
-from fastser.ops.gradient_reversal import ReverseGradient, reverse_gradient
+from fastser.ops.gradient_reversal import ReverseGradient, host_scalar, reverse_gradient
 
 # All are called as `.apply(x, coefficient)`.
 GradientReversalFunction = GradientReverseFunction = ReverseLayerF = ReverseGradient
@@ -17,7 +17,8 @@ revgrad = reverse_gradient
 class GradientReversal(native.GradientReversal):
     """The form most often seen in speech emotion code; `lambda_` may be set at any time."""
 
-    lambda_ = native.GradientReversal.coefficient
+    lambda_: float
+    _setting = "lambda_"
 
     def __init__(self, lambda_: float = 1) -> None:
         super().__init__(lambda_)
@@ -83,7 +84,7 @@ class WarmStartGradientReverseLayer(nn.Module):
 
     @iter_num.setter
     def iter_num(self, value: int) -> None:
-        self._iterations = native.host_scalar(value)
+        self._iterations = host_scalar(value)
 
     def step(self) -> None:
         self._iterations = self._iterations + 1

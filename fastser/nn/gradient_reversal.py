@@ -1,20 +1,12 @@
 """Gradient reversal as a module."""
 
 import math
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from fastser.errors import InputError
-from fastser.ops.gradient_reversal import reverse_gradient
-
-
-def host_scalar(value: float) -> Tensor:
-    """A number that `torch.compile` takes as an input, and that multiplies on any device.
-
-    Keep it as a plain attribute: `.half()` would round a buffer.
-    """
-    return torch.ones((), dtype=torch.float64, device="cpu") * float(value)
+from fastser.ops.gradient_reversal import host_scalar, reverse_gradient
 
 
 class GradientReversal(nn.Module):
@@ -23,22 +15,24 @@ class GradientReversal(nn.Module):
     `coefficient` may be set at every step, and a compiled model follows without recompiling.
     """
 
+    coefficient: float
+    _coefficient: Tensor
+    _setting = "coefficient"
+
     def __init__(self, coefficient: float = 1.0) -> None:
         super().__init__()
-        self.coefficient = coefficient
+        setattr(self, self._setting, coefficient)
 
-    @property
-    def coefficient(self) -> float:
-        return self._coefficient.item()
-
-    @coefficient.setter
-    def coefficient(self, value: float) -> None:
-        if not -math.inf < value < math.inf:
-            raise InputError(f"coefficient must be finite, not {value}")
-        self._coefficient = host_scalar(value)
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Not a property: torch 2.11 silently skips a property's setter in compiled code.
+        if name == self._setting:
+            if not -math.inf < value < math.inf:
+                raise InputError(f"{name} must be finite, not {value}")
+            super().__setattr__("_coefficient", host_scalar(value))
+        super().__setattr__(name, value)
 
     def forward(self, x: Tensor) -> Tensor:
         return reverse_gradient(x, self._coefficient)
 
     def extra_repr(self) -> str:
-        return f"coefficient={self.coefficient}"
+        return f"{self._setting}={getattr(self, self._setting)}"

@@ -113,7 +113,7 @@ def gated_fusion(
     check_activation(activation)
     _check_shapes(xc, xa, weight, bias)
     device = xc.device
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+    if not xc.is_meta and torch.is_autocast_enabled(device.type):
         xc, xa, weight, bias = _autocast(xc, xa, weight, bias)
     elif not (xc.is_floating_point() and xc.dtype == xa.dtype == weight.dtype == bias.dtype):
         found = ", ".join(str(tensor.dtype) for tensor in (xc, xa, weight, bias))

@@ -8,12 +8,22 @@ from torch import Tensor
 from fastser.reference import gradient_reversal as reference
 
 
+def host_scalar(value: float) -> Tensor:
+    """A number that `torch.compile` takes as an input, and that multiplies on any device.
+
+    Keep it as a plain attribute: `.half()` would round a buffer.
+    """
+    return torch.ones((), dtype=torch.float64, device="cpu") * float(value)
+
+
 class ReverseGradient(torch.autograd.Function):
     """`apply(x, coefficient)` copies `x`, so that an in-place operation may follow."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, coefficient: float | Tensor = 1.0) -> Tensor:
-        ctx.coefficient = coefficient
+        ctx.coefficient = (
+            coefficient if isinstance(coefficient, Tensor) else host_scalar(coefficient)
+        )
         return x.clone()
 
     @staticmethod
@@ -22,10 +32,7 @@ class ReverseGradient(torch.autograd.Function):
 
 
 def reverse_gradient(x: Tensor, coefficient: float | Tensor = 1.0) -> Tensor:
-    """Return a copy of `x` whose gradient is `-coefficient` times the incoming one.
-
-    `torch.compile` treats a zero-dimensional tensor as an input, where a float may be a constant.
-    """
-    if torch.compiler.is_exporting():
+    """Return a copy of `x` whose gradient is `-coefficient` times the incoming one."""
+    if torch.compiler.is_compiling():  # An exported graph would lose a custom backward pass.
         return reference.reverse_gradient(x, coefficient)
     return ReverseGradient.apply(x, coefficient)

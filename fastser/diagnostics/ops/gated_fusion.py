@@ -16,8 +16,8 @@ def inputs(*shape: int, scale: float = 1.0) -> list[Tensor]:
     """xc and xa of `shape`, the weight and the bias."""
     width = shape[-1]
     branches = [scale * torch.randn(shape) for _ in range(2)]
-    parameters = [torch.randn(width, 2 * width) / (2 * width) ** 0.5, torch.randn(width)]
-    return [tensor.requires_grad_() for tensor in (*branches, *parameters)]
+    weight = torch.randn(width, 2 * width) / (2 * width) ** 0.5 / max(scale, 1)
+    return [tensor.requires_grad_() for tensor in (*branches, weight, scale * torch.randn(width))]
 
 
 def case(name: str, *shape: int, activation: reference.Activation, scale: float = 1.0) -> Case:
@@ -33,7 +33,7 @@ CASES = [
     case("identity, one value", 1, activation="identity"),
     case("no rows", 0, 19, activation="relu"),
     case("tiny values", 9, 67, activation="tanh", scale=1e-3),
-    case("saturated gate", 9, 67, activation="tanh", scale=50),
+    case("saturated", 40, 67, activation="tanh", scale=50),
 ]
 
 
