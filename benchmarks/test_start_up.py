@@ -19,7 +19,7 @@ CLIP = "telephone/speaker0_take00.wav"
 WITHOUT_KERNELS = {"--help": "--help", "corpus": "corpus studio.csv"}
 WITH_KERNELS = {
     "evaluate (mutcl)": f"evaluate {CORPORA} --target telephone --method mutcl --features is10 "
-    f"--set n_components=8 --out OUT",
+    f"--set n_components=8 --no-baseline --out OUT",
     "train (adogt)": f"train studio.csv --unlabelled telephone.csv --method adogt {SET_ONE_STEP} "
     f"--out OUT",
     "predict (adogt)": f"predict adogt {CLIP}",

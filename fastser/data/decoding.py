@@ -68,9 +68,10 @@ def process_audio(
 ) -> Iterator[Outcome[Result]]:
     """Yield each path's outcome in order; `function` maps a batch of waveforms to their results."""
     names = [os.fspath(path) for path in paths]
-    threads = min(_thread_count(n_jobs), len(names))
-    if threads == 0:
+    if len(names) <= 1:  # Counting cores and starting a bar take longer than decoding one clip.
+        yield from _process_chunk(function, _Chunk(names))
         return
+    threads = min(_thread_count(n_jobs), len(names))
     chunks = _chunks(names, most_clips=min(_BATCH_CLIPS, -(-len(names) // threads)))
     done = _map_in_threads(partial(_process_chunk, function), chunks, threads)
     yield from track(itertools.chain.from_iterable(done), description, total=len(names))

@@ -31,7 +31,8 @@ def predict_clips(
         spectrograms: Each clip's number, rising, with all its frames (frames, 129).
         latent: Gives the frozen encoder's output where that is already known.
     """
-    model.eval()
+    if model.training:  # Walking the modules would add a tenth to the time of one clip.
+        model.eval()
     device = next(model.parameters()).device
     owners, probabilities = [], []
     for windows in _batches(spectrograms):

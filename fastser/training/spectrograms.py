@@ -49,8 +49,9 @@ def random_window(frames: int, rng: np.random.Generator) -> slice:
 
 def covering_windows(frames: int) -> list[slice]:
     """The fewest windows that cover a clip. They overlap evenly, so none is a scrap."""
-    starts = np.linspace(0, max(frames - MAX_FRAMES, 0), -(-frames // MAX_FRAMES))
-    return [slice(start, start + MAX_FRAMES) for start in map(round, starts)]
+    hops = (frames - 1) // MAX_FRAMES
+    starts = [0, *(hop * (frames - MAX_FRAMES) // hops for hop in range(1, hops + 1))]
+    return [slice(start, start + MAX_FRAMES) for start in starts]
 
 
 def _whole_spectrogram(waveform: np.ndarray) -> Tensor:
