@@ -87,6 +87,13 @@ def _read(corpus: Corpus, labelled: bool) -> list[Row]:
 
 
 def _tidy(row: Row, labelled: bool) -> Row:
+    # A name taken from a folder may hold undecodable bytes, which pandas and JSON refuse.
+    row = {
+        column: text.encode(errors="backslashreplace").decode()
+        if text and column != "path"
+        else text
+        for column, text in row.items()
+    }
     corpus = row.get("corpus") or ("source" if labelled else "target")
     tidy = dict.fromkeys(COLUMNS) | row | {"corpus": corpus}
     for column in ("gender", "language", "elicitation"):

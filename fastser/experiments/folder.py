@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pandas as pd
@@ -80,8 +79,7 @@ def as_saved(outcome: Outcome) -> Outcome:
 def read_run(folder: Path) -> Run:
     file = folder / RECORD
     try:
-        record: Any = msgspec.json.decode(file.read_bytes())
-        run = msgspec.convert(record, Run)
+        run = msgspec.json.decode(file.read_bytes(), type=Run)
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(f"{file}: not the record of a fastser run ({error})") from None
     if run.format_version != 1:

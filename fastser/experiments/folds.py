@@ -53,7 +53,7 @@ def leave_one_out(draw: Draw) -> Iterator[Fold]:
 
 def every_pair(draw: Draw) -> Iterator[Fold]:
     """Each target, with each other corpus as the only source."""
-    for source, target in itertools.product(draw.corpora, draw.targets):
+    for target, source in itertools.product(draw.targets, draw.corpora):
         if source != target:
             yield _across(draw, [source], target)
 

@@ -103,7 +103,9 @@ def best_sources(part: pd.DataFrame, score: str) -> pd.DataFrame:
 def _over_seeds(
     results: pd.DataFrame, places: list[str], systems: list[str], scores: list[str]
 ) -> pd.DataFrame:
-    if results.groupby(places).ngroups > 1:
-        means = results.groupby([*systems, "seed"], sort=False)[scores].mean().reset_index()
+    if (count := results.groupby(places).ngroups) > 1:
+        by_seed = results.groupby([*systems, "seed"], sort=False)[scores]
+        # A system that was left out somewhere has no mean to set beside the others'.
+        means = by_seed.mean().where(by_seed.count() == count).reset_index()
         results = pd.concat([results, means.assign(**dict.fromkeys(places, "") | {"target": MEAN})])
     return results.groupby(places + systems, sort=False)[scores].agg(["mean", "std"])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastser.experiments import evaluate, reproduce
+from fastser.experiments import evaluate, load_results, reproduce
 from fastser.experiments.report.charts import Axis
 
 
@@ -46,13 +46,14 @@ def test_the_page_shows_each_score_with_its_spread_and_the_confusions(clips, fit
     assert "The audio is synthetic" in page.source and "nan" not in page.texts
 
 
-def test_names_stay_text_and_nothing_is_fetched(clips, tmp_path):
-    corpus, label = '"><img src=x onerror=a()>', "</svg><script>{{ 7*7 }}\x1b\u202e"
+def test_names_stay_text_and_nothing_is_fetched(clips, features, tmp_path):
+    corpus, label = '"><img src=x onerror=a()>', "</svg><script>{{ 7*7 }}\x1b\u202e\udc80"
     odd = clips.replace({"corpus": {"hall": corpus}, "emotion": {"anger": label}})
-    settings = {"n_components": 4}
+    settings = {"features": features}
     reproduce("mutcl-is10", odd, target=corpus, seeds=1, settings=settings, out=tmp_path)
+    assert set(load_results(tmp_path)["target"]) == {corpus}
     page = Page(tmp_path / "report.html")
-    assert {corpus, r"</svg><script>{{ 7*7 }}\x1b\u202e"} <= set(page.texts)
+    assert {corpus, r"</svg><script>{{ 7*7 }}\x1b\u202e\udc80"} <= set(page.texts)
     assert "svg" in page.tags and not page.tags & {"img", "script", "link", "a"}
     assert not page.attributes & {"src", "href", "onerror"}
     assert not re.search(r"url\(|@import|\x1b|\u202e", page.source)

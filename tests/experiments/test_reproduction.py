@@ -144,9 +144,10 @@ def test_training_on_all_corpora_tests_on_other_speakers(pair, monkeypatch):
         assert set(fold.sources["corpus"]) == set(fold.test["corpus"]) == {"studio", "hall"}
 
 
-def test_the_posters_pipeline_predicts_as_the_recognizer_does(clips, tmp_path):
-    run_small("mutcl-ablation", clips, out=tmp_path / "poster")
-    evaluate(clips, ["svm", "mutcl"], target="hall", settings={"n_components": 4}, out=tmp_path)
+def test_the_posters_pipeline_predicts_as_the_recognizer_does(clips, features, tmp_path):
+    settings = {"n_components": 4, "features": features}
+    run_small("mutcl-ablation", clips, settings=settings, out=tmp_path / "poster")
+    evaluate(clips, ["svm", "mutcl"], target="hall", settings=settings, out=tmp_path)
     ours, theirs = (
         json.loads((folder / "run.json").read_text())["cells"]
         for folder in (tmp_path / "poster", tmp_path)
@@ -174,6 +175,13 @@ def test_a_head_with_nothing_to_learn_leaves_its_system_out(pair, caplog):
     results = run_small("adogt-domain-heads", pair.assign(elicitation="acted", language=None))
     assert list(results["system"]) == ["cnn", "gender", "speaker"]
     assert "Left out 'gender+elicitation': elicitation does not vary" in caplog.text
+
+
+def test_a_system_that_lacks_a_row_has_no_mean():
+    part = pd.DataFrame({"target": list("aab"), "system": list("xyx"), "uar": [40, 90, 60]})
+    part = part.assign(sources="s", seed=0, war=0, best_source=False, published=np.nan)
+    means = compare(part, "uar").loc["", "(mean)"]["uar", "mean"]
+    assert means["x"] == 50 and np.isnan(means["y"])
 
 
 def test_a_setting_that_defines_a_system_cannot_be_set(pair):

@@ -1,7 +1,6 @@
 import json
 
 import joblib
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -93,13 +92,10 @@ def test_a_change_never_reuses_a_cell_or_silently_drops_it(
     assert len(fits) == 2
 
 
-def test_an_edited_file_of_features_is_a_change(clips, tmp_path):
-    file = tmp_path / "features.csv"
-    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(len(clips), 3)), columns=list("abc"))
-    arguments = {"target": "hall", "features": [str(file)], "out": tmp_path}
-    rows.assign(path=clips["path"]).to_csv(file, index=False)
+def test_an_edited_file_of_features_is_a_change(clips, features, tmp_path):
+    arguments = {"target": "hall", "features": [features], "out": tmp_path}
     evaluate(clips, ["svm"], **arguments)
-    rows.assign(path=clips["path"], a=rows["b"]).to_csv(file, index=False)
+    pd.read_csv(features).assign(f0=1).to_csv(features, index=False)
     with pytest.raises(InputError, match="would not keep"):
         evaluate(clips, ["svm"], **arguments)
 

@@ -77,6 +77,8 @@ def _convergence(rows: pd.DataFrame) -> Figure:
         if series:
             charts.append(line_chart(place, series, "iteration", "change in the objective"))
     caption = "MUTCL's objective less its value at the start, which is pooled PCA. Seed 0."
+    if stopped := sum(not each.summary.get("converged", True) for each in rows["result"]):
+        caption += f" Over all seeds, {stopped} fit(s) stopped before they had converged."
     return Figure("Convergence", caption, charts)
 
 
