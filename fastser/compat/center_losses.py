@@ -42,7 +42,7 @@ class ZhouCenterLoss(nn.Module):
         constant = distances.clamp(_LEAST, _MOST).where(clamped, 0).sum()
         zero_with_centre_gradient = ((centers - self.centers) * sums).sum() * 2
         total = mean * counts.sum() + constant + zero_with_centre_gradient
-        return total / len(x) + (self.num_classes - 1) * _LEAST
+        return total / x.shape[0] + (self.num_classes - 1) * _LEAST
 
 
 class JxguCenterLoss(nn.Module):
@@ -60,13 +60,14 @@ class JxguCenterLoss(nn.Module):
 
     def forward(self, label: Tensor, feat: Tensor) -> Tensor:
         """label is (B,) and feat (B, ...) with `feat_dim` values a row. Returns shape (1,)."""
-        rows = feat.reshape(len(feat), -1)
+        rows = feat.reshape(feat.shape[0], -1)
         if rows.shape[1] != self.feat_dim:
             raise InputError(
                 f"feat must have {self.feat_dim} values a row, but its shape is "
                 f"{tuple(feat.shape)}; the labels are the first argument"
             )
-        return self.centerlossfunc(rows, label, self.centers, len(rows) if self.size_average else 1)
+        batch_size = rows.shape[0] if self.size_average else 1
+        return self.centerlossfunc(rows, label, self.centers, batch_size)
 
 
 def _jxgu_loss(feature: Tensor, label: Tensor, centers: Tensor, batch_size: Tensor | int) -> Tensor:

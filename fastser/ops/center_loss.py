@@ -56,7 +56,7 @@ class _CenterLoss(torch.autograd.Function):
 
 
 # Skips the Python wrapper that serves `torch.func`, a twentieth of a whole small step.
-_apply_eagerly = super(torch.autograd.Function, _CenterLoss).apply  # type: ignore[misc]
+_apply_eagerly = super(torch.autograd.Function, _CenterLoss).apply
 
 
 def center_loss(x: Tensor, labels: Tensor, centers: Tensor, alpha: float = 0.0) -> Tensor:

@@ -108,3 +108,15 @@ def test_export_gives_standard_operators():
     assert namespaces == {"aten"}
     fresh = torch.randn(3, 512), torch.tensor([1, 0, 0])
     torch.testing.assert_close(program.module()(*fresh), model(*fresh))
+
+
+def test_export_leaves_the_batch_size_open():
+    class Head(Everything):
+        def forward(self, steps, labels):
+            x = self.reversals(self.fusion(steps, steps).mean(1))
+            return self.center(x, labels) + self.zhou(x, labels) + self.jxgu(labels, x)
+
+    model, batch = Head().eval(), {0: torch.export.Dim("batch")}
+    example, fresh = ((torch.randn(rows, 2, 4), torch.arange(rows) % 2) for rows in (3, 7))
+    program = torch.export.export(model, example, dynamic_shapes=(batch, batch))
+    torch.testing.assert_close(program.module()(*fresh), model(*fresh))
