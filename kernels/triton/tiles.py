@@ -5,7 +5,6 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 
 @triton.jit
@@ -25,7 +24,7 @@ def tile_count(height: int, width: int, tile: dict[str, int]) -> int:
     return -(-height // tile["ROWS"]) * -(-width // tile["COLUMNS"])
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **tile: int) -> None:
-    """Run on the current stream of `first`'s device; Triton itself takes the current device."""
-    with torch.cuda.device_of(first):
-        kernel[(programs,)](first, *arguments, **tile, enable_fp_fusion=True)
+def launch(kernel: Any, programs: int, *arguments: Any, **tile: int) -> None:
+    """Run on the current stream of the tensors' device; Triton itself takes the current device."""
+    with torch.cuda.device_of(arguments[0]):
+        kernel[(programs,)](*arguments, **tile, enable_fp_fusion=True)

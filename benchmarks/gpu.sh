@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Checks the GPU kernels on this machine's card, then times them: benchmarks/gpu.sh [RESULTS.json]
+# It ends within eight minutes. If time runs out, the contests that finished are still saved.
+set -euo pipefail
+results=$(realpath -m "${1:-gpu-results.json}")
+cd "$(dirname "$0")/.."
+
+python=${PYTHON:-python3}
+
+# Only files with GPU tests are collected: the others import what a bare GPU machine may lack.
+run_gpu_files() {
+    local files
+    mapfile -t files < <(grep -rlE 'mark\.gpu|backend_device' --include='test_*.py' "$1" | sort)
+    timeout --foreground --signal=INT --kill-after=15 $((SECONDS < 459 ? 460 - SECONDS : 1)) \
+        "$python" -m pytest -m gpu -q -rfEs "${files[@]}" "${@:2}"
+}
+
+# Without this, a missing card or package would skip every test and look like a pass.
+"$python" -c "import cupy, torch, triton; print(torch.cuda.get_device_name())"
+run_gpu_files tests
+run_gpu_files benchmarks --benchmark --results="$results"
