@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fastser.errors import InputError
 from fastser.ops.dispatch import choose_backend, kernels_for
+from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.lengths import row_offsets
 from fastser.ops.library import kernel_op
 from fastser.reference import attention as reference
@@ -42,6 +42,6 @@ class _SelfAttention(torch.autograd.Function):
         return _attention_forward(projected, lengths)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        refuse_second_derivatives("self_attention")
         return _attention_backward(upstream, *ctx.saved_tensors), None

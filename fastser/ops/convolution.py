@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fastser.errors import InputError
 from fastser.ops.dispatch import choose_backend, kernels_for
+from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.lengths import row_offsets
 from fastser.ops.library import kernel_op
 from fastser.reference import convolution as reference
@@ -116,8 +116,8 @@ class _ConvRelu(torch.autograd.Function):
         return output
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives("conv_relu")
         for_rows = ctx.needs_input_grad[0]
         winners, rows, weight, lengths = ctx.saved_tensors
         rows, weight, bias = _conv_relu_backward(upstream, winners, rows, weight, lengths, for_rows)

@@ -118,12 +118,17 @@ def _check_name(name: str, source: str) -> None:
 def _needs_standard_operators() -> bool:
     """Exported graphs must run without fastser; transforms and tangents cannot enter a kernel."""
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
+        return _is_exporting()
     return (
         torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+@_constant_when_compiled  # Traced, torch 2.11 would answer True under `torch.compile` too.
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting()
 
 
 @_constant_when_compiled

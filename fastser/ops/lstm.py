@@ -5,10 +5,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fastser.errors import InputError
 from fastser.ops.dispatch import kernels_for
+from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.lengths import row_offsets
 from fastser.ops.library import kernel_op
 
@@ -77,8 +77,8 @@ class _Recurrence(torch.autograd.Function):
         return output, hidden, cell
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives("LSTM")
         weight, activations, hiddens, cells, batch_sizes = ctx.saved_tensors
         gates, hidden, cell = _lstm_backward(
             list(upstream), weight, activations, cells, batch_sizes
