@@ -9,7 +9,7 @@ from fastser.diagnostics.contest import OURS, Contest
 from fastser.features.speech_encoder import SpeechEncoder
 
 MODEL = "openai/whisper-small"
-CLIPS = 2  # The peer takes seconds for each.
+CLIPS = 4  # The peer takes seconds for each.
 
 
 def test_whisper(race, corpora):
@@ -31,4 +31,4 @@ def test_whisper(race, corpora):
 
     seconds = sum(map(len, waveforms)) / SAMPLE_RATE / CLIPS
     name = f"whisper-small features of {CLIPS} clips of {seconds:.1f} s"
-    race(Contest(name, entrants, speedup_target=10))
+    race(Contest(name, entrants, speedup_target=10, passes=1))

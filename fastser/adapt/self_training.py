@@ -15,7 +15,7 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from fastser.adapt.base import check_number
+from fastser.adapt.base import check_domains, check_number
 from fastser.errors import InputError
 
 MAX_TARGET_ROWS = 3000  # A round's cost is cubic in them.
@@ -104,8 +104,9 @@ class SelfTraining(ClassifierMixin, BaseEstimator):
             raise InputError("SelfTraining requires y to be passed, but the target y is None")
         y = column_or_1d(np.asarray(y, object), warn=True)
         speakers = np.full(len(X), None) if speakers is None else np.asarray(speakers, object)
-        is_source = np.asarray(np.zeros(len(X)) if sample_domain is None else sample_domain) >= 0
-        for name, values in {"y": y, "sample_domain": is_source, "speakers": speakers}.items():
+        domain = np.zeros(len(X)) if sample_domain is None else sample_domain
+        is_source = check_domains(domain, len(X)) >= 0
+        for name, values in {"y": y, "speakers": speakers}.items():
             if values.shape != (len(X),):
                 raise InputError(f"{name} has shape {values.shape}, but X has {len(X)} rows")
         labels = np.array(y[is_source].tolist())

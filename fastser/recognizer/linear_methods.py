@@ -6,6 +6,7 @@ Each imports its estimators only to learn, since predicting needs none of them.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
@@ -82,7 +83,9 @@ class MutclMethod(FeatureMethod):
             | {"n_components": [min(settings.n_components, rows.shape[1])]}
             for settings in candidates
         ]
-        fits = MUTCL(device=self.device).fit_grid(rows, grid, sample_domain=domain)
+        # Without CuPy a GPU would run the plain reference in place of the fast solver.
+        device = self.device if find_spec("cupy") else "cpu"
+        fits = MUTCL(device=device).fit_grid(rows, grid, sample_domain=domain)
         for settings, mutcl in zip(candidates, fits, strict=True):
             svm = _fit_svm(mutcl.transform(sources, domain[: len(sources)]), labels, settings.C)
             yield Linear(mutcl.projections_[-1] @ svm.weights, svm.bias)
