@@ -25,13 +25,13 @@ def self_attention(projected: Tensor, lengths: Tensor) -> Tensor:
 
 @kernel_op(lambda projected, lengths: projected.new_empty(projected[:, 0].shape))
 def _attention_forward(projected: Tensor, lengths: Tensor) -> Tensor:
-    offsets = row_offsets(lengths, len(projected))
+    offsets = row_offsets(lengths.numpy(), len(projected))
     return kernels_for("attention", "numba").forward(projected, offsets)
 
 
 @kernel_op(lambda upstream, projected, lengths: projected.new_empty(projected.shape))
 def _attention_backward(upstream: Tensor, projected: Tensor, lengths: Tensor) -> Tensor:
-    offsets = row_offsets(lengths, len(projected))
+    offsets = row_offsets(lengths.numpy(), len(projected))
     return kernels_for("attention", "numba").backward(upstream, projected, offsets)
 
 

@@ -73,8 +73,8 @@ def _conv_relu_forward(
     stride: int,
     pool: bool,
 ) -> tuple[Tensor, Tensor]:
-    offsets = row_offsets(lengths, len(rows))
-    new_offsets = row_offsets(output_size(lengths, stride, pool), height)
+    offsets = row_offsets(lengths.numpy(), len(rows))
+    new_offsets = row_offsets(output_size(lengths.numpy(), stride, pool), height)
     width = output_size(rows.shape[1], stride, pool)
     kernels = kernels_for("convolution", "numba")
     return kernels.forward(rows, weight, bias, offsets, new_offsets, width, stride, pool)
@@ -91,8 +91,8 @@ def _empty_gradients(
 def _conv_relu_backward(
     upstream: Tensor, winners: Tensor, rows: Tensor, weight: Tensor, lengths: Tensor, for_rows: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    offsets = row_offsets(lengths, len(rows))
-    new_offsets = row_offsets(lengths // 2, len(winners))
+    offsets = row_offsets(lengths.numpy(), len(rows))
+    new_offsets = row_offsets(lengths.numpy() // 2, len(winners))
     kernels = kernels_for("convolution_backward", "numba")
     return kernels.backward(upstream, winners, rows, weight, offsets, new_offsets, for_rows)
 

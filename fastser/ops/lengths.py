@@ -1,7 +1,9 @@
 """Checks on the lengths of a batch of clips, which kernels then trust for their addresses."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,9 +31,9 @@ def checked_lengths(
     return lengths
 
 
-def row_offsets(lengths: Tensor, rows: int) -> Tensor:
+def row_offsets(lengths: np.ndarray, rows: int) -> np.ndarray:
     """(clips + 1,): where each clip starts among `rows` packed rows, and where the last ends."""
-    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    if lengths.ndim != 1 or offsets[-1] != rows or ((lengths < 0) | (lengths > rows)).any():
+    sizes = lengths.tolist()
+    if lengths.ndim != 1 or min(sizes, default=0) < 0 or sum(sizes) != rows:
         raise InputError(f"lengths must be non-negative and add up to the {rows} rows given")
-    return offsets
+    return np.array([0, *accumulate(sizes)], np.int64)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -30,10 +31,11 @@ def lstm_layer(
     return output, hidden, cell
 
 
-def _step_offsets(batch_sizes: Tensor, rows: int, batch: int) -> Tensor:
-    if batch_sizes[0] != batch or (batch_sizes.diff() > 0).any():
+def _step_offsets(batch_sizes: Tensor, rows: int, batch: int) -> np.ndarray:
+    sizes = batch_sizes.numpy()
+    if sizes[0] != batch or (sizes[1:] > sizes[:-1]).any():
         raise InputError(f"batch_sizes must start at the batch size, {batch}, and never rise")
-    return row_offsets(batch_sizes, rows)
+    return row_offsets(sizes, rows)
 
 
 def _empty_outputs(

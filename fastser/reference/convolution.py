@@ -7,12 +7,13 @@ padding. Rows are (time, frequency, channels), and every kernel is square with "
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
 from fastser.reference.ragged import first_rows, spread_rows, take_rows
 
-Size = TypeVar("Size", int, Tensor)
+Size = TypeVar("Size", int, Tensor, np.ndarray)
 
 
 def conv_relu(
@@ -47,7 +48,7 @@ def conv_transpose(
 
 def output_size(size: Size, stride: int, pool: bool) -> Size:
     """What `conv_relu` leaves of a length in time or in frequency."""
-    convolved = (size + stride - 1) // stride
+    convolved = size if stride == 1 else (size + (stride - 1)) // stride
     return convolved // 2 if pool else convolved
 
 

@@ -18,52 +18,35 @@ from fastser.kernels.numba.elementary import exp, maximum
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import LANES, load, splat, store, total, where
 from fastser.kernels.numba.threads import run_parallel
-from fastser.kernels.numba.tiles import WIDTH, element, multiply, whole_panels
+from fastser.kernels.numba.tiles import WIDTH, multiply, pack, pack_transposed, whole_panels
 
 BLOCK = 96
 QUERY, KEY, VALUE = range(3)
 
 
-def forward(projected: Tensor, offsets: Tensor) -> Tensor:
+def forward(projected: Tensor, offsets: np.ndarray) -> Tensor:
     output = empty(projected[:, 0].shape, projected.dtype)
     _run(_attend, offsets, output, projected)
     return output
 
 
-def backward(upstream: Tensor, projected: Tensor, offsets: Tensor) -> Tensor:
+def backward(upstream: Tensor, projected: Tensor, offsets: np.ndarray) -> Tensor:
     gradient = empty(projected.shape, projected.dtype)
     _run(_attend_backward, offsets, gradient, upstream, projected)
     return gradient
 
 
-def _run(attend: Any, offsets: Tensor, *tensors: Tensor) -> None:
+def _run(attend: Any, offsets: np.ndarray, *tensors: Tensor) -> None:
     """Threads share out the heads, which are equal work whatever the clips' lengths."""
     rows, _, heads, _ = tensors[-1].shape
-    longest = int(offsets.diff().max())
-    arrays = map(as_array, (offsets, *tensors))
-    run_parallel(attend, heads, longest, *arrays, grain=1 + 256 // (rows + 1))
+    longest = int(np.diff(offsets).max())
+    arrays = map(as_array, tensors)
+    run_parallel(attend, heads, longest, offsets, *arrays, grain=1 + 256 // (rows + 1))
 
 
 @kernel
 def _new_panels(like: Any, depth: int, columns: int) -> Any:
     return np.zeros((whole_panels(columns) // WIDTH, depth, WIDTH), like.dtype)
-
-
-@kernel
-def _pack(panels: Any, matrix: Any) -> None:
-    depth, columns = matrix.shape
-    for first in range(0, columns, WIDTH):
-        for k in range(depth):
-            runs.copy(panels[first // WIDTH, k], matrix[k, first:], min(WIDTH, columns - first))
-
-
-@kernel
-def _pack_transposed(panels: Any, matrix: Any) -> None:
-    columns, depth = matrix.shape
-    for column in range(columns):
-        panel, lane = np.uint64(column // WIDTH), np.uint64(column % WIDTH)
-        for k in range(depth):
-            panels[panel, np.uint64(k), lane] = element(matrix, (column, k))
 
 
 @kernel
@@ -122,8 +105,8 @@ def _attend(start: int, stop: int, longest: int, offsets: Any, output: Any, proj
     for clip in range(len(offsets) - 1):
         first, end = offsets[clip], offsets[clip + 1]
         for head in range(start, stop):
-            _pack_transposed(keys, projected[first:end, KEY, head])
-            _pack(values, projected[first:end, VALUE, head])
+            pack_transposed(keys, projected[first:end, KEY, head])
+            pack(values, projected[first:end, VALUE, head])
             for top in range(first, end, BLOCK):
                 count = min(BLOCK, end - top)
                 _weigh(weights, projected[top : top + count, QUERY, head], keys, end - first)
@@ -145,8 +128,8 @@ def _attend_backward(
         first, end = offsets[clip], offsets[clip + 1]
         steps = end - first
         for head in range(start, stop):
-            _pack_transposed(keys, projected[first:end, KEY, head])
-            _pack_transposed(values, projected[first:end, VALUE, head])
+            pack_transposed(keys, projected[first:end, KEY, head])
+            pack_transposed(values, projected[first:end, VALUE, head])
             for top in range(first, end, BLOCK):
                 count, later = min(BLOCK, end - top), top > first
                 queries, d_output = (
@@ -156,11 +139,11 @@ def _attend_backward(
                 _weigh(weights, queries, keys, steps)
                 multiply(d_scores, d_output, values, count, width, steps, False)
                 _softmax_backward(d_scores, weights, count, steps, 1 / np.sqrt(width))
-                _pack(right, d_output)
+                pack(right, d_output)
                 multiply(sums[VALUE], weights.T, right, steps, count, width, later)
-                _pack(right, queries)
+                pack(right, queries)
                 multiply(sums[KEY], d_scores.T, right, steps, count, width, later)
-                _pack(right, projected[first:end, KEY, head])
+                pack(right, projected[first:end, KEY, head])
                 multiply(sums[QUERY, top - first :], d_scores, right, count, steps, width, False)
             for part in range(3):
                 _unpack(gradient[first:end, part, head], sums[part])

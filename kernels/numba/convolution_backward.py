@@ -1,4 +1,4 @@
-"""Convolution, bias, ReLU and max-pool over packed clips, backward. See convolution.py's legend.
+"""Convolution, bias, ReLU and max-pool over packed clips, backward. See the legend in bands.py.
 
     pieces   the vectors that cover one filter's patch of the band, as offsets from its corner
     taps     (filters, pieces, LANES): the weights, or their gradient, in that layout
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fastser.kernels.numba import runs
 from fastser.kernels.numba.arrays import as_array, empty
-from fastser.kernels.numba.convolution import SILENT, fill_band, new_band, patch_offsets
+from fastser.kernels.numba.bands import SILENT, fill_band, line_length, patch_offsets
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import LANES, load, load_part, splat, store, total
 from fastser.kernels.numba.threads import run_parallel
@@ -31,8 +31,8 @@ def backward(
     winners: Tensor,
     rows: Tensor,
     weight: Tensor,
-    offsets: Tensor,
-    new_offsets: Tensor,
+    offsets: np.ndarray,
+    new_offsets: np.ndarray,
     for_rows: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the rows (empty unless `for_rows`), the weight and the bias."""
@@ -43,27 +43,12 @@ def backward(
     used = taps.shape[1]
     taps = F.pad(taps, (0, 0, 0, -used % GROUP))
     row_gradient = empty((len(rows) * for_rows, *rows.shape[1:]), rows.dtype)
-    tensors = (
-        row_gradient.flatten(1),
-        upstream,
-        winners,
-        rows.flatten(1),
-        offsets,
-        new_offsets,
-        taps,
-    )
-    arrays = [as_array(tensor) for tensor in tensors]
-
-    def run_share(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        band, band_gradient = (new_band(rows, size, size + 1) for _ in range(2))
-        # Repeats fill up the last group; their weights are zero.
-        pieces = np.resize(patch_offsets(band, size, channels, LANES), taps.shape[1])
-        sums = np.zeros(taps.shape), np.zeros(filters)
-        scratch = band, band_gradient, torch.zeros_like(taps).numpy()
-        _backpropagate(start, stop, *arrays, pieces, *scratch, *sums, size, channels)
-        return sums
-
-    shares = run_parallel(run_share, len(rows), grain=32)
+    tensors = (row_gradient.flatten(1), upstream, winners, rows.flatten(1), taps)
+    line = line_length(rows.shape[1], channels, size)
+    # Repeats fill up the last group; their weights are zero.
+    pieces = np.resize(patch_offsets(line, size, channels, LANES), taps.shape[1])
+    arguments = (*map(as_array, tensors), offsets, new_offsets, pieces, line, size, channels)
+    shares = run_parallel(_backpropagate, len(rows), *arguments, grain=32)
     tap_sums, bias_sums = (torch.from_numpy(sum(parts)) for parts in zip(*shares, strict=True))
     by_line = tap_sums[:, :used].reshape(filters, size, -1)[..., :span]
     weight_gradient = by_line.unflatten(2, (size, channels)).permute(0, 3, 1, 2)
@@ -174,6 +159,14 @@ def _drain(totals: Any, recent: Any) -> None:
 
 
 @kernel
+def _aligned_zeros(like: Any, height: int, line: int) -> Any:
+    """Numba aligns to 32 bytes, where every 64-byte vector would straddle two cache lines."""
+    block = np.zeros(height * line + LANES, like.dtype)
+    skip = -np.int64(block.ctypes.data // block.itemsize) % LANES
+    return block[skip : skip + height * line].reshape(height, line)
+
+
+@kernel
 def _backpropagate(
     start: int,
     stop: int,
@@ -181,19 +174,18 @@ def _backpropagate(
     upstream: Any,
     winners: Any,
     rows: Any,
+    taps: Any,
     offsets: Any,
     new_offsets: Any,
-    taps: Any,
     pieces: Any,
-    band: Any,
-    band_gradient: Any,
-    tap_gradient: Any,
-    tap_sums: Any,
-    bias_sums: Any,
+    line: int,
     size: int,
     channels: int,
-) -> None:
-    """Takes the clips that start from row `start` to `stop`, so no two threads share a row."""
+) -> Any:
+    """The taps' and the bias's sums over the clips that start from row `start` to `stop`.
+
+    Whole clips, so that no two threads add to one row.
+    """
     _, width, filters = winners.shape
     reach, length, for_rows = size // 2, rows.shape[1], len(row_gradient) > 0
     corners, gradients = (
@@ -201,7 +193,9 @@ def _backpropagate(
         np.empty((filters, width), rows.dtype),
     )
     counts = np.empty(filters, np.int64)
+    band, band_gradient = _aligned_zeros(rows, size + 1, line), _aligned_zeros(rows, size + 1, line)
     flat_band, flat_band_gradient = band.ravel(), band_gradient.ravel()
+    tap_gradient, tap_sums, bias_sums = np.zeros_like(taps), np.zeros(taps.shape), np.zeros(filters)
     for clip in range(len(offsets) - 1):
         first, end = offsets[clip], offsets[clip + 1]
         if not start <= first < stop:
@@ -213,7 +207,7 @@ def _backpropagate(
             fill_band(band, rows, top, first, end, reach * channels)
             for f in range(filters):
                 counts[f] = _list_winners(
-                    corners[f], gradients[f], upstream, winners, row, f, channels, band.shape[1]
+                    corners[f], gradients[f], upstream, winners, row, f, channels, line
                 )
                 bias_sums[f] += _sum(gradients[f], counts[f])
             # Two passes, because the first-level cache holds one band but not both.
@@ -224,11 +218,10 @@ def _backpropagate(
                     _scatter(
                         flat_band_gradient, f, taps, pieces, corners[f], gradients[f], counts[f]
                     )
-                for line in range(max(first - top, 0), min(end - top, len(band))):
-                    runs.add(
-                        row_gradient[top + line], band_gradient[line, reach * channels :], length
-                    )
+                for y in range(max(first - top, 0), min(end - top, len(band))):
+                    runs.add(row_gradient[top + y], band_gradient[y, reach * channels :], length)
                 runs.clear(flat_band_gradient, len(flat_band_gradient))
             if row % ROWS_PER_SUM == 0:
                 _drain(tap_sums.ravel(), tap_gradient.ravel())
     _drain(tap_sums.ravel(), tap_gradient.ravel())
+    return tap_sums, bias_sums

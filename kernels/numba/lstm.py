@@ -27,22 +27,15 @@ LARGEST_GROUP = 64  # Its gates and the weights then share the second-level cach
 
 
 def forward(
-    gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor, offsets: Tensor
+    gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor, offsets: np.ndarray
 ) -> list[Tensor]:
     """The output, the last states, the activated gates and the hidden and cell histories."""
     rows, (directions, _, size) = len(gates), hidden.shape
     output = empty((rows, directions * size), gates.dtype)
     histories = [empty((directions, rows, size), gates.dtype) for _ in range(2)]
     results = [_copy(hidden), _copy(cell), empty(gates.shape, gates.dtype), *histories]
-    _run(
-        _advance,
-        hidden,
-        output.view(rows, directions, size),
-        *results,
-        gates,
-        as_panels(weight.mT),
-        offsets,
-    )
+    panels = as_panels(as_array(weight).mT)
+    _run(_advance, panels, offsets, hidden, output.view(rows, directions, size), *results, gates)
     return [output, *results]
 
 
@@ -53,12 +46,13 @@ def backward(
     weight: Tensor,
     activations: Tensor,
     cells: Tensor,
-    offsets: Tensor,
+    offsets: np.ndarray,
 ) -> list[Tensor]:
     """From the gradients of the output and the last states, those of the gates and first states."""
     results = [empty(activations.shape, activations.dtype), _copy(hidden), _copy(cell)]
     upstream = upstream.unflatten(1, (len(hidden), -1))
-    _run(_retreat, hidden, *results, upstream, activations, cells, as_panels(weight), offsets)
+    panels = as_panels(as_array(weight))
+    _run(_retreat, panels, offsets, hidden, *results, upstream, activations, cells)
     return results
 
 
@@ -66,12 +60,14 @@ def _copy(state: Tensor) -> Tensor:
     return state.new_empty(state.shape).copy_(state)
 
 
-def _run(recur: Any, state: Tensor, *tensors: Tensor) -> None:
+def _run(
+    recur: Any, panels: np.ndarray, offsets: np.ndarray, state: Tensor, *tensors: Tensor
+) -> None:
     directions, batch, _ = state.shape
     # Under four sequences a group would leave its tile's rows idle.
     per_direction = min(-(-thread_count() // directions), -(-batch // 4))
     groups = per_direction * -(-batch // (per_direction * LARGEST_GROUP))
-    run_parallel(recur, directions * groups, groups, *map(as_array, tensors))
+    run_parallel(recur, directions * groups, groups, *map(as_array, tensors), panels, offsets)
 
 
 @inline

@@ -7,11 +7,11 @@ stays in the first-level cache while the rows pass by. Large products belong to 
 
 from typing import Any
 
-import torch.nn.functional as F
+import numpy as np
 from numba import intp
 from numba.extending import intrinsic
-from torch import Tensor
 
+from fastser.kernels.numba import runs
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import LANES, _address, load_wide, splat_wide, store
 
@@ -30,11 +30,42 @@ def element(_: Any, array: Any, index: Any) -> Any:
     return array.dtype(array, index), generate
 
 
-def as_panels(matrix: Tensor) -> Tensor:
+def as_panels(matrix: np.ndarray) -> np.ndarray:
     """(..., depth, columns) to (..., panels, depth, WIDTH), with zeros to fill the last panel."""
-    missing = -matrix.shape[-1] % WIDTH
-    filled = F.pad(matrix.detach(), (0, missing)) if missing else matrix.detach()
-    return filled.unflatten(-1, (-1, WIDTH)).transpose(-3, -2).contiguous()
+    *leading, depth, columns = matrix.shape
+    stacked = matrix.reshape(-1, depth, columns)
+    panels = np.zeros((len(stacked), -(-columns // WIDTH), depth, WIDTH), matrix.dtype)
+    transposed = stacked.mT.flags.c_contiguous
+    _pack_each(panels, np.ascontiguousarray(stacked.mT if transposed else stacked), transposed)
+    return panels.reshape(*leading, *panels.shape[1:])
+
+
+@kernel
+def pack(panels: Any, matrix: Any) -> None:
+    """Copy a matrix whose rows are contiguous into `panels`."""
+    depth, columns = matrix.shape
+    for first in range(0, columns, WIDTH):
+        for k in range(depth):
+            runs.copy(panels[first // WIDTH, k], matrix[k, first:], min(WIDTH, columns - first))
+
+
+@kernel
+def pack_transposed(panels: Any, matrix: Any) -> None:
+    """Copy the transpose of a matrix into `panels`."""
+    columns, depth = matrix.shape
+    for column in range(columns):
+        panel, lane = np.uint64(column // WIDTH), np.uint64(column % WIDTH)
+        for k in range(depth):
+            panels[panel, np.uint64(k), lane] = element(matrix, (column, k))
+
+
+@kernel
+def _pack_each(panels: Any, matrices: Any, transposed: bool) -> None:
+    for index in range(len(panels)):
+        if transposed:
+            pack_transposed(panels[index], matrices[index])
+        else:
+            pack(panels[index], matrices[index])
 
 
 @inline
