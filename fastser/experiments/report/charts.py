@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 WIDTH, HEIGHT = 340, 230
-_PLOT_X, _PLOT_Y = (52, WIDTH - 14), (HEIGHT - 40, 10)
+_PLOT_X, _PLOT_Y = (58, WIDTH - 14), (HEIGHT - 40, 10)
 _MOST_TICKS = 6
 
 
