@@ -60,7 +60,9 @@ def _empty_output(
     pool: bool,
 ) -> tuple[Tensor, Tensor]:
     shape = (output_size(rows.shape[1], stride, pool), len(weight))
-    return rows.new_empty(height, *shape), rows.new_empty(height * pool, *shape, dtype=torch.uint8)
+    return rows.new_empty(height, *shape), rows.new_empty(
+        height if pool else 0, *shape, dtype=torch.uint8
+    )
 
 
 @kernel_op(_empty_output)
@@ -83,7 +85,7 @@ def _conv_relu_forward(
 def _empty_gradients(
     upstream: Tensor, winners: Tensor, rows: Tensor, weight: Tensor, lengths: Tensor, for_rows: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    row_gradient = rows.new_empty(rows.shape[0] * for_rows, *rows.shape[1:])
+    row_gradient = rows.new_empty(rows.shape[0] if for_rows else 0, *rows.shape[1:])
     return row_gradient, weight.new_empty(weight.shape), weight.new_empty(len(weight))
 
 
