@@ -1,6 +1,7 @@
 """Audio, corpora, labels, splits and metrics."""
 
 from fastser.data.audio import SAMPLE_RATE, load_audio, read_audio
+from fastser.data.audit import usable_clips
 from fastser.data.corpus import load_corpora, load_corpus
 from fastser.data.decoding import map_audio
 from fastser.data.labels import select_task
@@ -18,5 +19,6 @@ __all__ = [
     "split_target",
     "split_validation",
     "uar",
+    "usable_clips",
     "war",
 ]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import pandas as pd
 
+from fastser.data.truncation import check_length
 from fastser.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def read_audio(path: AudioPath) -> np.ndarray:
     try:
         # soundfile cannot encode a name that is not valid in the file system's encoding.
         with soundfile.SoundFile(file if sys.platform == "win32" else os.fsencode(file)) as sound:
-            pieces = list(_resampled(_mono_blocks(sound, start, end), sound.samplerate))
+            pieces = list(_resampled(_mono_blocks(sound, file, start, end), sound.samplerate))
     except soundfile.LibsndfileError as error:
         raise InputError(f"{path}: {_why_unreadable(file, error.error_string)}") from None
     except (TypeError, ValueError) as error:  # soundfile's TypeError: a headerless .raw file
@@ -86,7 +87,7 @@ def read_audio(path: AudioPath) -> np.ndarray:
 
 
 def _mono_blocks(
-    sound: "soundfile.SoundFile", start: float, end: float | None
+    sound: "soundfile.SoundFile", file: str, start: float, end: float | None
 ) -> Iterator[np.ndarray]:
     """Decode block by block, so that memory follows the real audio and not the header's claim."""
     rate = sound.samplerate
@@ -94,6 +95,7 @@ def _mono_blocks(
         raise InputError(f"its rate of {rate} Hz is outside {LOWEST_RATE} to {HIGHEST_RATE} Hz")
     if sound.frames == _UNKNOWN_LENGTH:
         raise InputError("its header gives no length: the file is cut short or was never closed")
+    exact = sound.seekable() and check_length(file, sound.format)  # A pipe is read only once.
     seconds = sound.frames / rate
     if max(start, end or 0) > seconds + _END_SLACK_SECONDS:
         raise InputError(f"the recording ends at {seconds:.2f} s")
@@ -106,12 +108,14 @@ def _mono_blocks(
     while remaining > 0:
         block = sound.read(min(remaining, _BLOCK_SAMPLES // sound.channels), dtype="float32")
         if len(block) == 0:
-            return
+            break
         if not np.isfinite(block).all():
             raise InputError("holds NaN or infinite samples")
         remaining -= len(block)
         # A product is many times faster than `mean` over an axis this short.
         yield block if block.ndim == 1 else block @ np.full(sound.channels, 1 / sound.channels, "f")
+    if exact and remaining > _END_SLACK_SECONDS * rate:
+        raise InputError(f"cut short: its header promises {seconds:.2f} s, and less is there")
 
 
 def _resampled(blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:

@@ -44,6 +44,24 @@ def identify_clips(table: pd.DataFrame) -> pd.DataFrame:
     return _without_copies(table.assign(sound=sounds), outcomes)
 
 
+def usable_clips(table: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the rows whose recordings cannot be used, and name each in a warning.
+
+    Raises if nothing is left of the table, or of one of its corpora.
+    """
+    outcomes = _listen(table["path"])
+    problems = [clip.problem for clip in outcomes if clip.problem]
+    if problems:
+        lines = "\n  ".join(problems)
+        logger.warning("Skipped %d of %d recordings:\n  %s", len(problems), len(table), lines)
+    kept = table.loc[[clip.problem is None for clip in outcomes]].reset_index(drop=True)
+    if kept.empty:
+        raise InputError("no usable recording is left")
+    if lost := set(table.get("corpus", [])) - set(kept.get("corpus", [])):
+        raise InputError(f"no usable recording is left in {', '.join(sorted(lost))}")
+    return kept
+
+
 def _listen(paths: Iterable[str]) -> list[Outcome[Sound]]:
     return list(process_audio(_identify, paths, "Checking audio"))
 

@@ -1,5 +1,6 @@
 """Read a folder of recordings: a known corpus, a folder per class, or unlabelled audio."""
 
+import json
 import logging
 import re
 from collections import Counter
@@ -71,9 +72,15 @@ def _read_label_files(label_file: LabelFile, files: list[Path]) -> dict[str, str
         match["key"]: match["value"]
         for file in files
         if file.match(label_file.glob)
-        for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        for line in _read_lines(file)
         if (match := pattern.match(line))
     }
+
+
+def _read_lines(file: Path) -> list[str]:
+    content = file.read_bytes()
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    return [line.strip() for line in text.splitlines()]
 
 
 def _require_label_files(folder: Path, rows: list[Row]) -> None:

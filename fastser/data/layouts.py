@@ -113,7 +113,7 @@ LAYOUTS = [
         speaker="{session}{talker}",
         female="F",
         elicitation="hybrid",
-        label_file=LabelFile("EmoEvaluation/*.txt", r"\[.*?\]\s+(?P<key>\w+)\s+(?P<value>\w+)"),
+        label_file=LabelFile("EmoEvaluation/*.txt", r"\[.*?\]\s+(?P<key>\w+)\s+(?P<value>\w{3})\b"),
     ),
     Layout(
         "msp-improv",
