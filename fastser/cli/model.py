@@ -1,14 +1,16 @@
 """`fastser train`, `adapt` and `predict`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import fastser
-from fastser.cli import options
-from fastser.cli.output import say
+from fastser.cli import options, torchrun
+from fastser.cli.output import note, say
 from fastser.text import csv_text
 
 Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
@@ -31,30 +33,50 @@ def train(
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a model on labelled corpora and save it."""
+    """Train a model on labelled corpora and save it. An interrupted network resumes."""
     from fastser.experiments.candidates import list_candidates
     from fastser.recognizer.storage import check_destination
 
-    check_destination(out, overwrite)
-    [candidate] = list_candidates(
-        [method],
-        [features] if features else [],
-        options.parse_settings(settings),
-        options.parse_select(select),
-    )
-    recognizer = fastser.Recognizer(
-        method,
-        task=task,
-        classes=options.parse_classes(classes),
-        seed=seed,
-        device=device,
-        select=candidate.select,
-        **candidate.settings,
-    )
-    recognizer.fit(corpora, unlabelled or None).save(out, overwrite)
+    with torchrun.training_device(method, device) as device:
+        if torchrun.leads():
+            check_destination(out, overwrite)
+        [candidate] = list_candidates(
+            [method],
+            [features] if features else [],
+            options.parse_settings(settings),
+            options.parse_select(select),
+        )
+        recognizer = fastser.Recognizer(
+            method,
+            task=task,
+            classes=options.parse_classes(classes),
+            seed=seed,
+            device=device,
+            select=candidate.select,
+            **candidate.settings,
+        )
+        if not torchrun.leads():
+            recognizer.fit(corpora, unlabelled or None)
+            return
+        with _saying_what_is_kept(out):
+            recognizer.fit(corpora, unlabelled or None, checkpoints=out).save(out, overwrite)
     if (score := recognizer.method_.summary.get("validation_uar")) is not None:
         say(f"UAR on held-out sources: {score:.1f}")
     say(f"Saved {out}: {method} for {', '.join(recognizer.classes_)}.")
+
+
+@contextmanager
+def _saying_what_is_kept(out: Path) -> Iterator[None]:
+    from fastser.training.checkpoint import holds_checkpoint
+
+    try:
+        yield
+    except (KeyboardInterrupt, OSError):
+        if holds_checkpoint(out):
+            note(f"Training stopped. The same command goes on from the checkpoint in {out}.")
+        else:
+            note("Training stopped, with no checkpoint to go on from.")
+        raise
 
 
 def adapt(

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fastser.errors import InputError
+from fastser.training.checkpoint import Checkpoints
 
 _NETWORK = "fastser.recognizer.network_method:NetworkMethod"
 
@@ -57,6 +58,7 @@ class Method(ABC):
         self.seed = seed
         self.device = device
         self.summary: dict[str, Any] = {}  # JSON facts about the fit, such as validation_uar
+        self.checkpoints: Checkpoints | None = None  # Where a long fit may keep its progress
 
     @abstractmethod
     def fit(self, labelled: pd.DataFrame, unlabelled: pd.DataFrame | None) -> None:
@@ -88,6 +90,10 @@ def method_class(name: str) -> type[Method]:
         raise InputError(f"unknown method {name!r}: choose from {', '.join(METHODS)}")
     found: type[Method] = pkgutil.resolve_name(METHODS[name])
     return found
+
+
+def is_network(name: str) -> bool:
+    return METHODS.get(name) == _NETWORK
 
 
 def setting_names(name: str) -> list[str]:

@@ -10,6 +10,7 @@ import torch
 from fastser.errors import InputError
 from fastser.recognizer.method import Method, State
 from fastser.training.dataset import build_dataset
+from fastser.training.identity import identify_run
 from fastser.training.inference import predict_clips
 from fastser.training.settings import TrainingSettings
 from fastser.training.spectrograms import stream_spectrograms
@@ -27,7 +28,10 @@ class NetworkMethod(Method):
     def fit(self, labelled: pd.DataFrame, unlabelled: pd.DataFrame | None) -> None:
         variant = VARIANTS[self.name]
         data = build_dataset(labelled, unlabelled, variant, self.settings, self.seed)
-        trainer = Trainer(variant, self.settings, data, self.seed, self.device)
+        checkpoint = self.checkpoints and self.checkpoints.next_run(
+            identify_run(self.name, self.settings, data, self.seed)
+        )
+        trainer = Trainer(variant, self.settings, data, self.seed, self.device, checkpoint)
         state = trainer.run()
         self.model = state.model
         self._sizes = {"num_classes": data.num_classes, "head_sizes": data.head_sizes}

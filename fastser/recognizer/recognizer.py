@@ -17,7 +17,8 @@ from fastser.errors import InputError
 from fastser.recognizer.device import choose_device
 from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method
 from fastser.recognizer.selection import fit_method
-from fastser.recognizer.storage import Description, read_model, write_model
+from fastser.recognizer.storage import Description, read_model, require_writable, write_model
+from fastser.training.checkpoint import Checkpoints
 from fastser.version import __version__
 
 
@@ -69,12 +70,19 @@ class Recognizer:
         self,
         labelled: Corpus | Iterable[Corpus],
         unlabelled: Corpus | Iterable[Corpus] | None = None,
+        *,
+        checkpoints: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Train on labelled corpora, adapting to `unlabelled`, whose labels are never read.
 
         Each is a table as from `load_corpus`, a corpus's path, or a list of those. `unlabelled`
         may also be any folder or list of recordings.
+
+        A network keeps its progress in the folder `checkpoints`, and the same call goes on from
+        there after an interruption. `save` removes the checkpoints.
         """
+        if checkpoints is not None:
+            require_writable(Path(checkpoints))
         sources, classes = select_task(load_corpora(labelled), self.task, self.classes)
         targets = [] if unlabelled is None else [load_unlabelled(unlabelled)]
         sources, *targets = distinct_clips(sources, *targets)
@@ -88,6 +96,7 @@ class Recognizer:
             target,
             seed=self.seed,
             device=self.device,
+            checkpoints=None if checkpoints is None else Checkpoints(Path(checkpoints).absolute()),
         )
         self.classes_ = np.array(classes, dtype=object)
         return self
@@ -123,6 +132,8 @@ class Recognizer:
             state=state.values,
         )
         write_model(Path(folder), description, state.arrays, overwrite)
+        if method.checkpoints:
+            method.checkpoints.discard()
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], device: str | None = None) -> Self:

@@ -12,6 +12,7 @@ from fastser.progress import track
 from fastser.recognizer.feature_method import FeatureMethod
 from fastser.recognizer.holdout import Fold, holdout_folds, holdout_uar
 from fastser.recognizer.method import Method, create_method, method_class
+from fastser.training.checkpoint import Checkpoints
 
 
 def fit_method(
@@ -23,6 +24,7 @@ def fit_method(
     *,
     seed: int,
     device: str,
+    checkpoints: Checkpoints | None = None,
 ) -> Method:
     """Fit a method with `settings` and the best combination of the values in `select`.
 
@@ -35,6 +37,8 @@ def fit_method(
         )
         for values in itertools.product(*grid.values())
     ]
+    for candidate in candidates:
+        candidate.checkpoints = checkpoints
     method = candidates[0]
     folds = holdout_folds(labelled, seed) if select else []
     if select and not folds:
@@ -43,11 +47,13 @@ def fit_method(
     if isinstance(method, FeatureMethod):
         method.fit_best([candidate.settings for candidate in candidates], labelled, unlabelled)
     elif len(candidates) > 1:
+        from fastser.training.processes import current_processes  # It imports torch.
+
         scores = [
             _rehearse(candidate, labelled, folds, adapting=unlabelled is not None)
             for candidate in track(candidates, "Selecting settings")
         ]
-        method = candidates[int(np.argmax(scores))]
+        method = candidates[current_processes().from_leader(int(np.argmax(scores)))]
         method.fit(labelled, unlabelled)
         method.summary["validation_uar"] = max(scores)
     else:
@@ -82,6 +88,7 @@ def _rehearse(
         trial = type(candidate)(
             candidate.name, candidate.settings, seed=candidate.seed, device=candidate.device
         )
+        trial.checkpoints = candidate.checkpoints
         trial.fit(train, adapt.drop(columns="label") if adapting else None)
         scores.append(trial.predict_proba(test["path"].tolist()))
     return holdout_uar(labelled["label"].to_numpy(), folds, scores)

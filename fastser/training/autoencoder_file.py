@@ -1,6 +1,5 @@
 """A pretrained autoencoder on disk: one safetensors file in a folder, and nothing that runs."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import torch
 from fastser.atomic import atomic_file
 from fastser.errors import InputError
 from fastser.models import Autoencoder
+from fastser.training.checkpoint import checksum
 
 FILE = "autoencoder.safetensors"
 
@@ -33,7 +33,7 @@ def write_autoencoder(
     weights = autoencoder.state_dict()
     arrays = {name: weight.cpu().contiguous().numpy() for name, weight in weights.items()}
     arrays[_SOUNDS] = np.frombuffer(bytes.fromhex("".join(sounds)), np.uint8).reshape(-1, 32)
-    header = {name: str(fact) for name, fact in facts.items()} | {"checksum": _checksum(arrays)}
+    header = {name: str(fact) for name, fact in facts.items()} | {"checksum": checksum(arrays)}
     with atomic_file(folder / FILE) as draft:
         draft.write_bytes(safetensors.numpy.save(arrays, header | _FORMAT))
 
@@ -51,7 +51,7 @@ def read_autoencoder(folder: Path) -> Pretrained:
             arrays = {name: stream.get_tensor(name) for name in stream.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise InputError(f"{file}: is truncated or damaged ({error})") from None
-    if header.get("checksum") != _checksum(arrays):
+    if header.get("checksum") != checksum(arrays):
         raise InputError(f"{file}: is damaged: its checksum does not match")
     sounds = {row.tobytes().hex() for row in arrays.pop(_SOUNDS)}
     return Pretrained(arrays, sounds, header["checksum"])
@@ -60,10 +60,3 @@ def read_autoencoder(folder: Path) -> Pretrained:
 def load_autoencoder(autoencoder: Autoencoder, folder: Path) -> None:
     weights = read_autoencoder(folder).weights
     autoencoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-
-
-def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        digest.update(name.encode() + arrays[name].tobytes())
-    return digest.hexdigest()

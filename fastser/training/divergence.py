@@ -24,6 +24,10 @@ class LossLog:
         if loss.is_cpu or len(self._unread) == _STEPS_BETWEEN_READS:
             self.read()
 
+    def extend(self, losses: list[float]) -> None:
+        """Record the losses of steps that an earlier process took."""
+        self.read().extend(losses)
+
     def read(self) -> list[float]:
         """Return the losses so far, or raise an error that names the first bad step."""
         unread, self._unread = self._unread, []

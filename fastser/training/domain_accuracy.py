@@ -6,23 +6,25 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from fastser.training.processes import current_processes
+
 
 @dataclass
 class DomainAccuracy:
     """`curves` holds, by attribute and step, the percentage right since the step listed before."""
 
     curves: dict[str, dict[str, float]] = field(default_factory=dict)
-    _counts: dict[str, Tensor] = field(default_factory=dict)  # Right and known, on the device.
+    counts: dict[str, Tensor] = field(default_factory=dict)  # Right and known, on the device.
 
     def add(self, logits: Mapping[str, Tensor], domains: Mapping[str, Tensor]) -> None:
         """Count one batch: (clips, values) logits against (clips,) values, -1 where unknown."""
         for attribute, values in domains.items():
             counts = torch.stack([logits[attribute].argmax(1) == values, values >= 0]).sum(1)
-            self._counts[attribute] = counts + self._counts.get(attribute, 0)
+            self.counts[attribute] = current_processes().sum(counts) + self.counts.get(attribute, 0)
 
     def close_interval(self, step: int) -> None:
-        for attribute, counts in self._counts.items():
+        for attribute, counts in self.counts.items():
             right, known = counts.tolist()
             if known:
                 self.curves.setdefault(attribute, {})[str(step)] = round(100 * right / known, 2)
-        self._counts.clear()
+        self.counts.clear()

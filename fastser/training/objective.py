@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from fastser.models.adogt import WIDTH, ADoGTOutput
 from fastser.nn import CenterLoss
+from fastser.ops.center_loss import center_statistics
+from fastser.reference.center_loss import move_centers
+from fastser.training.processes import current_processes
 from fastser.training.settings import TrainingSettings
 from fastser.training.variants import Variant
 
@@ -18,7 +21,8 @@ EMOTION_WEIGHT, CENTER_WEIGHT = 0.7, 0.3
 class Objective(nn.Module):
     """`0.7 * cross_entropy + 0.3 * center + gamma * sum(domain_i)`, less what a variant lacks.
 
-    A call in training mode also moves the class centres, which this module holds.
+    A call in training mode also moves the class centres, which this module holds. Where processes
+    share a batch, the mean of their results is the joined batch's loss.
     """
 
     def __init__(self, variant: Variant, settings: TrainingSettings, num_classes: int) -> None:
@@ -32,7 +36,9 @@ class Objective(nn.Module):
         """`labels` and each of `domains` are (clips,), with -1 where a clip has no value."""
         loss = _cross_entropy(output.logits, labels)
         if self.center is not None:
-            center = self.settings.center_scale * self.center(output.embedding, labels)
+            center = self.settings.center_scale * _center_loss(
+                self.center, output.embedding, labels
+            )
             loss = EMOTION_WEIGHT * loss + CENTER_WEIGHT * center
         for attribute, values in domains.items():
             domain = _cross_entropy(output.domain_logits[attribute], values)
@@ -52,4 +58,21 @@ def reversal_coefficient(variant: Variant, settings: TrainingSettings, step: int
 def _cross_entropy(logits: Tensor, values: Tensor) -> Tensor:
     """The mean over the clips with a known value; 0, where torch gives NaN, if there are none."""
     total = F.cross_entropy(logits.float(), values, ignore_index=UNKNOWN, reduction="sum")
-    return total / (values != UNKNOWN).sum().clamp(min=1)
+    return _joined_mean(total, (values != UNKNOWN).sum())
+
+
+def _center_loss(center: CenterLoss, embedding: Tensor, labels: Tensor) -> Tensor:
+    """Every process moves its centres alike, by the sums and counts of the joined batch."""
+    processes = current_processes()
+    if processes.count == 1:
+        return center(embedding, labels)
+    loss, sums, counts = center_statistics(embedding, labels, center.centers)
+    if center.training:
+        move_centers(center.centers, processes.sum(sums), processes.sum(counts), center.alpha)
+    return _joined_mean(loss * counts.sum(), counts.sum())
+
+
+def _joined_mean(total: Tensor, count: Tensor) -> Tensor:
+    """Processes hold unequal numbers of known values, so a mean of their means would be wrong."""
+    processes = current_processes()
+    return total * processes.count / processes.sum(count).clamp(min=1)

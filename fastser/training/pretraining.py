@@ -13,17 +13,28 @@ BATCH_SIZE = 8
 _LEARNING_RATE = 2e-3
 
 
+class Pretraining:
+    """An autoencoder's own optimiser and losses. The weights are frozen between its steps."""
+
+    def __init__(self, autoencoder: Autoencoder, precision: str) -> None:
+        self.autoencoder, self.precision = autoencoder, precision
+        self.optimizer = torch.optim.Adam(autoencoder.parameters(), _LEARNING_RATE)
+        self.losses = LossLog("the autoencoder's loss")
+
+    def train_step(self, clips: Clips) -> None:
+        self.autoencoder.requires_grad_(True)
+        with autocast(self.precision, clips.rows.device):
+            loss = self.autoencoder.loss(clips)
+        self.losses.add(loss)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.autoencoder.requires_grad_(False)
+
+
 def pretrain(autoencoder: Autoencoder, batches: Iterable[Clips], precision: str) -> list[float]:
     """Take one step on each batch of spectrograms, freeze the weights, and return the losses."""
-    autoencoder.requires_grad_(True)
-    optimizer = torch.optim.Adam(autoencoder.parameters(), _LEARNING_RATE)
-    losses = LossLog("the autoencoder's loss")
+    pretraining = Pretraining(autoencoder, precision)
     for clips in batches:
-        with autocast(precision, clips.rows.device):
-            loss = autoencoder.loss(clips)
-        losses.add(loss)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    autoencoder.requires_grad_(False)
-    return losses.read()
+        pretraining.train_step(clips)
+    return pretraining.losses.read()

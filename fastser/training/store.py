@@ -35,6 +35,7 @@ class ClipStore:
         self.paths = paths
         self.device = device
         self.free_bytes = budget
+        self.encoded_batches: list[list[int]] = []  # The batches that the kept encodings came from.
         self._frames: list[int] = []
         self._spectrograms: dict[int, Tensor] = {}
         self._latents: dict[int, Tensor] = {}
@@ -49,11 +50,13 @@ class ClipStore:
             return self._spectrograms[clip]
         return read_spectrogram(self.paths[clip]).to(self.device, non_blocking=True)
 
-    def random_windows(self, clips: np.ndarray, rng: np.random.Generator) -> Iterator[Window]:
-        """One window of each clip, as training sees it."""
-        for clip in clips.tolist():
-            spec = self.spectrogram(clip)
-            frames = spec[random_window(len(spec), rng)]
+    def random_windows(
+        self, clips: np.ndarray, rng: np.random.Generator, share: slice = slice(None)
+    ) -> Iterator[Window]:
+        """One window of each of `clips[share]`, as training sees it. `rng` draws for them all."""
+        drawn = [(clip, random_window(self._frames[clip], rng)) for clip in clips.tolist()]
+        for clip, window in drawn[share]:
+            frames = self.spectrogram(clip)[window]
             # A view would keep the whole of a long recording alive, outside the budget.
             yield Window(clip, frames if clip in self._spectrograms else frames.clone())
 
@@ -68,10 +71,20 @@ class ClipStore:
         }
         if missing := [place for place in range(len(windows)) if place not in latents]:
             encoded = model.frozen_latent(pack([windows[place] for place in missing]))
+            kept = len(self._latents)
             for place, latent in zip(missing, encoded.split(), strict=True):
                 latents[place] = latent
                 self._keep_latent(windows[place].clip, latent)
+            if len(self._latents) > kept:
+                self.encoded_batches.append([windows[place].clip for place in missing])
         return Clips.from_list([latents[place] for place in range(len(windows))])
+
+    def encode_again(self, model: ADoGT, batches: Sequence[Sequence[int]]) -> None:
+        """Keep what another store did, bit for bit: an encoding's rounding depends on its batch."""
+        for clips in batches:
+            self.latent(
+                model, [Window(clip, self.spectrogram(clip)[:MAX_FRAMES]) for clip in clips]
+            )
 
     def _keep_latent(self, clip: int, latent: Tensor) -> None:
         # Each window of a long clip is standardised by itself, so no two share an encoding.

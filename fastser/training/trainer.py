@@ -1,29 +1,30 @@
 """The training loop: a budget of steps, with early stopping on held-out source speakers."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastser.data.metrics import uar
-from fastser.models import ADoGT
-from fastser.nn import Clips
+from fastser.errors import InputError
 from fastser.progress import progress_bar, track
-from fastser.training import pretraining
 from fastser.training.autoencoder_file import load_autoencoder
+from fastser.training.checkpoint import Checkpoint
 from fastser.training.dataset import Dataset
-from fastser.training.divergence import LossLog, divergence
-from fastser.training.domain_accuracy import DomainAccuracy
+from fastser.training.divergence import divergence
 from fastser.training.inference import predict_clips
 from fastser.training.objective import Objective, reversal_coefficient
+from fastser.training.pretraining import BATCH_SIZE as PRETRAINING_BATCH_SIZE
+from fastser.training.pretraining import Pretraining
+from fastser.training.processes import current_processes
+from fastser.training.resumption import resume, save_if_due
 from fastser.training.runtime import autocast, choose_precision, seeded
 from fastser.training.sampling import Sampler
 from fastser.training.settings import TrainingSettings
+from fastser.training.state import TrainingState
 from fastser.training.store import ClipStore, pack
 from fastser.training.variants import Variant, build_model
 
@@ -40,32 +41,29 @@ class _Draw(IntEnum):
     STEP = auto()
 
 
-@dataclass
-class TrainingState:
-    """All that a step changes. Batches, windows, dropout and the schedules follow from `step`."""
-
-    model: ADoGT
-    objective: Objective
-    optimizer: torch.optim.Optimizer
-    step: int = 0
-    losses: LossLog = field(default_factory=lambda: LossLog("the loss"))
-    validation_uars: dict[int, float] = field(default_factory=dict)  # By step.
-    domain_accuracy: DomainAccuracy = field(default_factory=DomainAccuracy)
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
-
-    @property
-    def best_step(self) -> int:
-        """The step of the best validation; of equals, the one that trained longest."""
-        return max(reversed(self.validation_uars), key=self.validation_uars.__getitem__)
-
-
 class Trainer:
-    """One run of one variant. Building it reads every file; `run` trains."""
+    """One run of one variant. Building it reads every file; `run` trains.
+
+    With a `checkpoint`, it starts from what that holds and keeps it up to date. Among several
+    processes, each takes its share of every batch, and only the leader is given the checkpoint.
+    """
 
     def __init__(
-        self, variant: Variant, settings: TrainingSettings, data: Dataset, seed: int, device: str
+        self,
+        variant: Variant,
+        settings: TrainingSettings,
+        data: Dataset,
+        seed: int,
+        device: str,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.variant, self.settings, self.data, self.seed = variant, settings, data, seed
+        self.checkpoint, self.processes = checkpoint, current_processes()
+        if settings.batch_size < self.processes.count:
+            raise InputError(
+                f"batch_size is {settings.batch_size}, too few clips to share among "
+                f"{self.processes.count} processes"
+            )
         self.device = torch.device(device)
         self.precision = choose_precision(settings.precision, self.device)
         self.store = ClipStore(data.paths, settings.cache_megabytes * 2**20, self.device)
@@ -83,21 +81,24 @@ class Trainer:
         objective = Objective(variant, settings, data.num_classes).to(self.device)
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         optimizer = torch.optim.Adadelta(weights, settings.learning_rate)
-        self.state = TrainingState(model, objective, optimizer)
+        pretraining = Pretraining(model.autoencoder, self.precision) if model.autoencoder else None
+        self.state = TrainingState(model, objective, optimizer, pretraining)
+        self._replica: nn.Module = model
+        resume(checkpoint, self.state, self.store)
 
     def run(self) -> TrainingState:
         """Train until the budget or the patience runs out, and leave the best weights in place."""
         state, settings = self.state, self.settings
-        if state.model.autoencoder is not None and state.step == 0:
-            pretraining.pretrain(
-                state.model.autoencoder, self._unlabelled_batches(), self.precision
-            )
+        if state.pretraining and state.step == 0:
+            self._pretrain(state.pretraining)
+        self._replica = self.processes.replicate(state.model)
         with progress_bar() as bar:
             task = bar.add_task("Training", total=settings.steps, completed=state.step)
             while not self._finished():
                 self.train_step()
                 if state.step % settings.validate_every == 0 or state.step == settings.steps:
                     bar.update(task, description=f"Training (held-out UAR {self.validate():.1f})")
+                save_if_due(self.checkpoint, state, self.store, self._finished())
                 bar.advance(task)
         state.model.load_state_dict(state.best_weights)
         return state
@@ -111,16 +112,17 @@ class Trainer:
         state.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * remaining
 
         clips = np.concatenate([sampler.batch(state.step) for sampler in self.samplers])
-        windows = list(self.store.random_windows(clips, rng))
+        share = self.processes.share(len(clips))
+        windows, clips = list(self.store.random_windows(clips, rng, share)), clips[share]
         latent = self.store.latent(model, windows)
         labels = self._to_device(self.data.labels[clips])
         domains = {name: self._to_device(of[clips]) for name, of in self.data.domains.items()}
 
-        with seeded(rng, self.device), autocast(self.precision, self.device):
-            output = model(pack(windows), latent=latent)
+        with seeded(self.processes.own(rng), self.device), autocast(self.precision, self.device):
+            output = self._replica(pack(windows), latent=latent)
             loss = state.objective(output, labels, domains)
         state.domain_accuracy.add(output.domain_logits, domains)
-        state.losses.add(loss)
+        state.losses.add(self.processes.sum(loss) / self.processes.count)
         loss.backward()
         state.optimizer.step()
         state.optimizer.zero_grad()
@@ -130,8 +132,7 @@ class Trainer:
         """Return the UAR on the held-out speakers, and keep the weights if it is the best yet."""
         state = self.state
         loss = np.mean(state.losses.read()[max(state.validation_uars, default=0) :])
-        clips = ((clip, self.store.spectrogram(clip)) for clip in self.data.validation_clips)
-        probabilities = predict_clips(state.model, clips, self.store.latent)
+        probabilities = np.concatenate(self.processes.gather(self._predict_held_out_share()))
         if not np.isfinite(probabilities).all():
             raise divergence("the predictions are not finite", state.step)
         score = uar(self.data.validation_labels, probabilities.argmax(1))
@@ -143,17 +144,30 @@ class Trainer:
             state.best_weights = {name: weight.clone() for name, weight in weights.items()}
         return score
 
+    def _predict_held_out_share(self) -> np.ndarray:
+        held_out = self.data.validation_clips
+        if not (share := held_out[self.processes.share(len(held_out))]):
+            return np.empty((0, self.data.num_classes))
+        clips = ((clip, self.store.spectrogram(clip)) for clip in share)
+        return predict_clips(self.state.model, clips, self.store.latent)
+
     def _finished(self) -> bool:
         state = self.state
         since_best = sum(step > state.best_step for step in state.validation_uars)
         return state.step >= self.settings.steps or since_best >= self.settings.patience
 
-    def _unlabelled_batches(self) -> Iterator[Clips]:
-        """Source and target training clips alike, for the autoencoder."""
+    def _pretrain(self, pretraining: Pretraining) -> None:
+        """Train the autoencoder on source and target clips. Each process takes whole batches."""
         rng = self._rng(_Draw.PRETRAINING)
-        sampler = Sampler([np.arange(len(self.data.labels))], pretraining.BATCH_SIZE, rng)
+        sampler = Sampler([np.arange(len(self.data.labels))], PRETRAINING_BATCH_SIZE, rng)
+        taken = len(pretraining.losses.read())
         for step in track(range(self.settings.autoencoder_steps), "Training the autoencoder"):
-            yield pack(list(self.store.random_windows(sampler.batch(step), rng)))
+            # Steps that were taken before a resumption still draw their random numbers.
+            share = slice(0 if step < taken else None)
+            if windows := list(self.store.random_windows(sampler.batch(step), rng, share)):
+                pretraining.train_step(pack(windows))
+                save_if_due(self.checkpoint, self.state, self.store)
+        pretraining.losses.read()
 
     def _rng(self, draw: _Draw, step: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, draw, step])

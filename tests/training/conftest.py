@@ -21,10 +21,10 @@ def tables(tmp_path_factory):
 def make_trainer(tables):
     """Builds a run of a few small steps on `tables`."""
 
-    def make(name="adogt", seed=0, device="cpu", labelled=tables[0], **changes):
+    def make(name="adogt", seed=0, device="cpu", labelled=tables[0], checkpoint=None, **changes):
         small = {"steps": 3, "batch_size": 4, "unlabelled_batch_size": 2, "autoencoder_steps": 2}
         settings = TrainingSettings(**{**small, "precision": "float32", **changes})
         data = build_dataset(labelled, tables[1], VARIANTS[name], settings, seed)
-        return Trainer(VARIANTS[name], settings, data, seed, device)
+        return Trainer(VARIANTS[name], settings, data, seed, device, checkpoint)
 
     return make
