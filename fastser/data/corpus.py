@@ -1,6 +1,7 @@
 """One table of clips from any kind of corpus."""
 
 import os
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
@@ -87,12 +88,8 @@ def _read(corpus: Corpus, labelled: bool) -> list[Row]:
 
 
 def _tidy(row: Row, labelled: bool) -> Row:
-    # A name taken from a folder may hold undecodable bytes, which pandas and JSON refuse.
     row = {
-        column: text.encode(errors="backslashreplace").decode()
-        if text and column != "path"
-        else text
-        for column, text in row.items()
+        column: _name(text) if text and column != "path" else text for column, text in row.items()
     }
     corpus = row.get("corpus") or ("source" if labelled else "target")
     tidy = dict.fromkeys(COLUMNS) | row | {"corpus": corpus}
@@ -106,3 +103,8 @@ def _tidy(row: Row, labelled: bool) -> Row:
     if emotion := row.get("emotion"):
         tidy["emotion"] = canonical_emotion(emotion)
     return tidy
+
+
+def _name(text: str) -> str:
+    """One spelling of each accent, or Zoë is two speakers; and no bytes that JSON refuses."""
+    return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())

@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -144,7 +145,9 @@ def _find_columns(where: str, header: Iterable[object]) -> dict[str, int]:
 
 
 def _cells(columns: dict[str, int], values: Sequence[object]) -> Row:
-    texts = {column: str(values[index]).strip() for column, index in columns.items()}
+    texts = {
+        column: str(values[index]).replace("\0", "").strip() for column, index in columns.items()
+    }
     return {name: None if text.casefold() in _NO_VALUE else text for name, text in texts.items()}
 
 
@@ -152,11 +155,13 @@ def _locate_recordings(lines: list[Line], bases: list[Path], decimal_comma: bool
     """Make each path absolute, from the first of `bases` that has the files, and add its times."""
     paths = [_portable_path(where, row["path"]) for where, row in lines]
     sample = [split_segment(path)[0] for path in paths[:100] if not Path(path).is_absolute()]
-    found = (base for base in bases if any(os.path.exists(base / path) for path in sample))
+    found = (
+        base for base in bases if any(os.path.exists(_as_stored(base, path)) for path in sample)
+    )
     base = next(found, bases[0])
     rows = []
     for (where, row), relative in zip(lines, paths, strict=True):
-        path = relative if PureWindowsPath(relative).drive else str(base / relative)
+        path = relative if PureWindowsPath(relative).drive else _as_stored(base, relative)
         if not Path(path).suffix and not os.path.exists(path):
             raise InputError(f"{where}: {relative!r} is not the name of a recording")
         start, end = (_seconds(where, row.get(name), decimal_comma) for name in ("start", "end"))
@@ -165,6 +170,14 @@ def _locate_recordings(lines: list[Line], bases: list[Path], decimal_comma: bool
         whole = not start and end is None
         rows.append(row | {"path": path if whole else segment_path(path, start or 0.0, end)})
     return rows
+
+
+def _as_stored(base: Path, path: str) -> str:
+    """Join the two, with the accents as the disk spells them: macOS stores é as two characters."""
+    if not path.isascii():
+        spellings = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+        path = next((name for name in spellings if os.path.exists(base / name)), path)
+    return str(base / path)
 
 
 def _portable_path(where: str, path: str | None) -> str:

@@ -2,7 +2,7 @@ import contextlib
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastser import load_corpus
@@ -156,6 +156,21 @@ def test_only_a_known_corpus_may_come_in_parts(tmp_path):
     assert list(load_corpora([tmp_path / "a", tmp_path / "b"])["corpus"]) == ["emodb"] * 2
     with pytest.raises(InputError, match="two corpora are named 'x'"):
         load_corpora([tmp_path / "c/x", tmp_path / "d/x"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_label_file_reads_the_same_in_any_encoding(tmp_path, encoding):
+    make_tree(tmp_path, ["EmoEvaluation/Ses02F_impro05a_M007.wav"])
+    (tmp_path / "EmoEvaluation/a.txt").write_text(f"% é\n{IEMOCAP_LABELS}", encoding)
+    assert list(load_corpus(tmp_path)["emotion"]) == ["happiness"]
+
+
+@given(st.integers(0, len(IEMOCAP_LABELS)))
+@example(IEMOCAP_LABELS.index("exc") + 2)
+def test_a_label_file_that_was_cut_short_invents_no_emotion(tmp_path_factory, length):
+    root = make_tree(tmp_path_factory.mktemp("cut"), ["EmoEvaluation/Ses02F_impro05a_M007.wav"])
+    (root / "EmoEvaluation/a.txt").write_text(IEMOCAP_LABELS[:length])
+    assert set(load_corpus(root, labelled=False)["emotion"].dropna()) <= {"happiness"}
 
 
 @given(st.binary(max_size=40), st.integers(0, len(IEMOCAP_LABELS)))

@@ -1,9 +1,11 @@
 import contextlib
+import csv
 import json
+import unicodedata
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastser import load_corpus
@@ -29,6 +31,7 @@ SAVED_AS = {
     .replace("female,,", "F,NA,")
     .encode(),
     "Windows paths": CLEAN.replace("wav/", ".\\wav\\").encode(),
+    "padded with NUL": CLEAN.replace("anger", "anger\0").encode(),
     "repeated header": (CLEAN + CLEAN.splitlines()[0]).encode(),
 }
 
@@ -48,6 +51,16 @@ def rows(table):
 def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, form):
     (tmp_path / "mine.csv").write_bytes(SAVED_AS[form])
     assert rows(load_corpus(tmp_path / "mine.csv")) == expected(tmp_path)
+
+
+@pytest.mark.parametrize("on_disk", ["NFC", "NFD"])
+def test_both_spellings_of_an_accent_are_one_file_and_one_speaker(tmp_path, on_disk):
+    (file := tmp_path / unicodedata.normalize(on_disk, "é.wav")).touch()
+    lines = [unicodedata.normalize(form, "é.wav,gêne,Zoë\n") for form in ("NFC", "NFD")]
+    (tmp_path / "mine.csv").write_text("".join(["path,emotion,speaker\n", *lines]), "utf-8")
+    table = load_corpus(tmp_path / "mine.csv")
+    assert all(file.samefile(path) for path in table["path"])
+    assert (set(table["speaker"]), set(table["emotion"])) == ({"mine/Zoë"}, {"gêne"})
 
 
 def test_emobox_paths_start_from_a_folder_above(tmp_path):
@@ -103,3 +116,53 @@ def test_a_damaged_manifest_gives_rows_or_an_input_error(tmp_path_factory, suffi
     file.write_bytes(content[:position] + junk + content[position:])
     with contextlib.suppress(InputError):
         assert load_corpus(file)["path"].notna().all()
+
+
+ODD_CELLS = st.sampled_from(
+    [
+        "a.wav",
+        "a.wav#t=1,2",
+        "/",
+        "..",
+        "C:\\",
+        "x" * 5000,
+        "\ud800.wav",
+        "1",
+        "9" * 400,
+        "1e99",
+        "",
+    ]
+)
+JSON = st.none() | st.floats() | st.text() | ODD_CELLS | st.lists(st.integers(), max_size=2)
+COLUMNS = st.sampled_from(["corpus", "speaker", "gender", "start", "end", "Path"])
+
+
+@settings(max_examples=100)
+@given(st.just("a.wav") | ODD_CELLS, st.dictionaries(COLUMNS, JSON, max_size=3))
+def test_any_values_give_a_row_or_an_error_that_names_the_line(tmp_path_factory, path, cells):
+    file = tmp_path_factory.getbasetemp() / "fuzz.jsonl"
+    file.write_text(json.dumps({"path": path, "emotion": "sad"} | cells))
+    try:
+        [recording] = load_corpus(file)["path"]
+    except InputError as error:
+        assert str(error).startswith(f"{file}, line 1: ")
+    else:
+        assert "inf" not in recording.partition("#t=")[2]
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.text("aé怒 ,;|\t'\"#=%").map("x{}x".format), min_size=1, max_size=4),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_what_a_csv_writer_wrote_is_read_back(
+    tmp_path_factory, names, delimiter, quoting, encoding
+):
+    file = tmp_path_factory.getbasetemp() / "fuzz.csv"
+    written = [[str(file.parent / f"{name}.wav"), name] for name in names]
+    with file.open("w", encoding=encoding, newline="") as stream:
+        writer = csv.writer(stream, delimiter=delimiter, quoting=quoting)
+        writer.writerows([["path", "emotion"], *written])
+    assert load_corpus(file)[["path", "emotion"]].to_numpy().tolist() == written
