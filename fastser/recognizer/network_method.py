@@ -28,9 +28,10 @@ class NetworkMethod(Method):
     def fit(self, labelled: pd.DataFrame, unlabelled: pd.DataFrame | None) -> None:
         variant = VARIANTS[self.name]
         data = build_dataset(labelled, unlabelled, variant, self.settings, self.seed)
-        checkpoint = self.checkpoints and self.checkpoints.next_run(
-            identify_run(self.name, self.settings, data, self.seed)
-        )
+        checkpoint = None
+        if self.checkpoints:
+            identity = identify_run(self.name, self.settings, data, self.seed)
+            checkpoint = self.checkpoints.next_run(identity)
         trainer = Trainer(variant, self.settings, data, self.seed, self.device, checkpoint)
         state = trainer.run()
         self.model = state.model

@@ -23,13 +23,13 @@ TINY = {"steps": 2, "batch_size": 2, "device": "cpu"}
 
 @pytest.fixture
 def corpus(tables, tmp_path):
-    """A copy of the source, with lengths that vary and one clip past the window."""
+    """A copy of the source, with lengths that vary and some clips past the window."""
     table = tables[0].copy()
     rng = np.random.default_rng(0)
     for row, path in table["path"].items():
         samples, rate = soundfile.read(path)
         table.loc[row, "path"] = copy = str(tmp_path / f"{row}.wav")
-        length = 6 * rate if row % 8 == 0 else rng.integers(2000, 6000)
+        length = 6 * rate if row % 16 == 0 else rng.integers(2000, 6000)
         soundfile.write(copy, np.resize(samples, length), rate)
     return table
 
@@ -47,6 +47,7 @@ def test_a_run_broken_at_every_step_ends_bit_for_bit_alike(
     scores = itertools.cycle([80, 70, 75])
     monkeypatch.setattr(trainer_module, "uar", lambda truth, predicted: next(scores))
     settings = {"steps": 9, "validate_every": 2, "patience": 2, "reversal": "ramp"}
+    settings["batch_size"] = 12  # So that clips come again, and their kept encodings count.
     unbroken = make_trainer(labelled=corpus, **settings).run()
     resumed, starts = None, 0
     while resumed is None:
