@@ -32,11 +32,12 @@ def evaluate(
     ] = True,
     device: options.Device = None,
     jobs: options.Jobs = None,
+    skip_broken: options.SkipBroken = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score methods on a corpus whose labels they never see."""
     fastser.experiments.evaluate(
-        corpora,
+        options.usable_corpora(corpora) if skip_broken else corpora,
         method,
         target=target,
         features=features or (),

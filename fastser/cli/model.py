@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,9 @@ import fastser
 from fastser.cli import options, torchrun
 from fastser.cli.output import note, say
 from fastser.text import csv_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Out = Annotated[Path, typer.Option(help="The folder to save the model in.")]
 
@@ -31,6 +34,7 @@ def train(
     settings: options.Settings = None,
     select: options.Select = None,
     device: options.Device = None,
+    skip_broken: options.SkipBroken = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model on labelled corpora and save it. An interrupted network resumes."""
@@ -55,11 +59,13 @@ def train(
             select=candidate.select,
             **candidate.settings,
         )
+        sources = options.usable_corpora(corpora) if skip_broken else corpora
+        target = _unlabelled(unlabelled, skip_broken) if unlabelled else None
         if not torchrun.leads():
-            recognizer.fit(corpora, unlabelled or None)
+            recognizer.fit(sources, target)
             return
         with _saying_what_is_kept(out):
-            recognizer.fit(corpora, unlabelled or None, checkpoints=out).save(out, overwrite)
+            recognizer.fit(sources, target, checkpoints=out).save(out, overwrite)
     if (score := recognizer.method_.summary.get("validation_uar")) is not None:
         say(f"UAR on held-out sources: {score:.1f}")
     say(f"Saved {out}: {method} for {', '.join(recognizer.classes_)}.")
@@ -79,27 +85,41 @@ def _saying_what_is_kept(out: Path) -> Iterator[None]:
         raise
 
 
+def _unlabelled(audio: list[Path], skip_broken: bool) -> "list[Path] | pd.DataFrame":
+    return options.usable_corpora(audio, labelled=False) if skip_broken else audio
+
+
 def adapt(
     model: options.Model,
     audio: options.Audio,
     out: Out,
     device: options.Device = None,
+    skip_broken: options.SkipBroken = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Adapt a saved model to a set of unlabelled recordings."""
     from fastser.recognizer.storage import check_destination
 
     check_destination(out, overwrite)
-    fastser.Recognizer.load(model, device).adapt(audio).save(out, overwrite)
+    recognizer = fastser.Recognizer.load(model, device)
+    recognizer.adapt(_unlabelled(audio, skip_broken)).save(out, overwrite)
     say(f"Saved {out}.")
 
 
-def predict(model: options.Model, audio: options.Audio, device: options.Device = None) -> None:
+def predict(
+    model: options.Model,
+    audio: options.Audio,
+    device: options.Device = None,
+    skip_broken: options.SkipBroken = False,
+) -> None:
     """Print each recording's emotion and class probabilities as CSV."""
+    from fastser.data.audit import usable_paths
     from fastser.data.corpus import list_recordings
 
     recognizer = fastser.Recognizer.load(model, device)
     paths = list_recordings(audio)
+    if skip_broken:
+        paths = usable_paths(paths)
     classes = recognizer.classes_
     rows = [
         [path, classes[row.argmax()], *(f"{probability:.6f}" for probability in row)]

@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fastser.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _WORDS = re.compile(r"\w[\w,]*")
 
@@ -56,6 +59,9 @@ Select = Annotated[
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:N or mps.", show_default="a GPU if there is one")
 ]
+SkipBroken = Annotated[
+    bool, typer.Option("--skip-broken", help="Name the unusable recordings and go on without them.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output in --out.")]
 
 
@@ -68,6 +74,13 @@ def gather_classes(arguments: list[str]) -> list[str]:
         else:
             gathered.append(word)
     return gathered
+
+
+def usable_corpora(paths: list[Path], labelled: bool = True) -> "pd.DataFrame":
+    """What --skip-broken makes of corpora."""
+    from fastser.data import load_corpora, usable_clips
+
+    return usable_clips(load_corpora(paths, labelled))
 
 
 def describe_seeds(seeds: int) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,22 +45,23 @@ def identify_clips(table: pd.DataFrame) -> pd.DataFrame:
     return _without_copies(table.assign(sound=sounds), outcomes)
 
 
-def usable_clips(table: pd.DataFrame) -> pd.DataFrame:
-    """Leave out the rows whose recordings cannot be used, and name each in a warning.
-
-    Raises if nothing is left of the table, or of one of its corpora.
-    """
-    outcomes = _listen(table["path"])
-    problems = [clip.problem for clip in outcomes if clip.problem]
-    if problems:
+def usable_paths(paths: Iterable[str]) -> list[str]:
+    """Leave out the recordings that cannot be used, and name each in a warning."""
+    outcomes = _listen(paths)
+    if problems := [clip.problem for clip in outcomes if clip.problem]:
         lines = "\n  ".join(problems)
-        logger.warning("Skipped %d of %d recordings:\n  %s", len(problems), len(table), lines)
-    kept = table.loc[[clip.problem is None for clip in outcomes]].reset_index(drop=True)
-    if kept.empty:
+        logger.warning("Skipped %d of %d recordings:\n  %s", len(problems), len(outcomes), lines)
+    if len(problems) == len(outcomes):
         raise InputError("no usable recording is left")
-    if lost := set(table.get("corpus", [])) - set(kept.get("corpus", [])):
+    return [clip.path for clip in outcomes if not clip.problem]
+
+
+def usable_clips(table: pd.DataFrame) -> pd.DataFrame:
+    """Like `usable_paths`, for a table from `load_corpus`. No corpus may be lost whole."""
+    kept = table[table["path"].isin(usable_paths(table["path"]))]
+    if lost := set(table["corpus"]) - set(kept["corpus"]):
         raise InputError(f"no usable recording is left in {', '.join(sorted(lost))}")
-    return kept
+    return kept.reset_index(drop=True)
 
 
 def _listen(paths: Iterable[str]) -> list[Outcome[Sound]]:
@@ -77,14 +79,18 @@ def _identify(waveforms: list[np.ndarray]) -> Iterator[Sound]:
 def _with_findings(table: pd.DataFrame, outcomes: list[Outcome[Sound]]) -> pd.DataFrame:
     first: dict[Sound, Outcome[Sound]] = {}
     originals = [first.setdefault(clip.result, clip) if clip.result else clip for clip in outcomes]
+    # As objects, since pandas' own strings cannot hold every file name.
+    names = partial(pd.Series, index=table.index, dtype=object)
     return table.assign(
         seconds=[clip.result[0] if clip.result else 0.0 for clip in outcomes],
         silent=[clip.silent for clip in outcomes],
-        problem=[clip.problem for clip in outcomes],
-        copy_of=[
-            None if original is clip else original.path
-            for clip, original in zip(outcomes, originals, strict=True)
-        ],
+        problem=names([clip.problem for clip in outcomes]),
+        copy_of=names(
+            [
+                None if original is clip else original.path
+                for clip, original in zip(outcomes, originals, strict=True)
+            ]
+        ),
     )
 
 

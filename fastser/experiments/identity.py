@@ -33,7 +33,7 @@ class Keys:
         return _digest(
             None
             if table is None
-            else table.assign(sound=table["path"].map(self._sounds)).to_dict("list")
+            else table.assign(sound=table["path"].map(self._sounds.get)).to_dict("list")
             for table in tables
         )
 

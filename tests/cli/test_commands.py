@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -111,6 +112,54 @@ def test_bad_input_is_one_line_and_a_failure(run, line, cause):
     printed = run(line, status=1)
     assert printed.out == "" and printed.err.count("\n") == 1
     assert printed.err.startswith("error: ") and cause in printed.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict model studio",
+        "train studio.csv --method spy --out other",
+        "train hall.csv --unlabelled studio --method spy --out other",
+        "adapt model studio --out other",
+        "evaluate studio.csv hall.csv --method spy --no-baseline --out results",
+    ],
+)
+def test_broken_files_are_skipped_only_on_request_and_each_is_named(run, line):
+    run("train hall.csv --method svm --out model")
+    empty, pointer, cut = (Path(f"studio/speaker0_take0{take}.wav") for take in range(3))
+    empty.write_text("")
+    pointer.write_text("version https://git-lfs.github.com/spec/v1\n")
+    os.truncate(cut, 8000)
+    refused, skipped = run(line, status=1), run(f"{line} --skip-broken")
+    for printed in (refused, skipped):
+        assert re.findall(r"take0(\d)\.wav: ", printed.err) == ["0", "1", "2"]
+    assert refused.out == "" and "Skipped 3 of" in skipped.err
+    if line.startswith("predict"):
+        for file in (empty, pointer, cut):
+            file.unlink()
+        assert skipped.out == run(line).out
+
+
+def test_skipping_never_loses_a_whole_corpus(run):
+    shutil.rmtree("studio")
+    printed = run("train studio.csv hall.csv --skip-broken --out model", status=1)
+    assert printed.err.endswith("error: no usable recording is left in studio\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid some of these names")
+@pytest.mark.parametrize("method", ["svm", "cnn --set steps=1 --set batch_size=4"])
+def test_any_characters_in_paths_work_from_corpus_to_prediction(run, method):
+    odd = os.fsdecode("złość怒[b]*#t=1,2%20'\"\\".encode() + b"\xe9")
+    for number, clip in enumerate(pd.read_csv("studio.csv").itertuples()):
+        (folder := Path(odd, clip.emotion)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(clip.path, folder / f"{number} \n{odd}.WAV")
+    shutil.copy(clip.path, folder / f"copy{odd}.wav")
+    (folder / f"empty{odd}.wav").touch()
+    assert "the file is empty" in run(f"corpus {odd}", status=1).out
+    (folder / f"empty{odd}.wav").unlink()
+    run(f"train {odd} --unlabelled {odd} --method {method} --skip-broken --out {odd}/model")
+    run(f"evaluate {odd} hall.csv --target hall --method {method} --out {odd}/results")
+    assert len(pd.read_csv(io.StringIO(run(f"predict {odd}/model {odd}").out))) == 25
 
 
 def test_labels_and_file_names_stay_text(run):
