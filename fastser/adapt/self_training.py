@@ -21,7 +21,7 @@ from fastser.errors import InputError
 MAX_TARGET_ROWS = 3000  # A round's cost is cubic in them.
 
 _SPEAKER_WEIGHT = 2.0  # A speaker's mean counts as twice that speaker's clips.
-# Speakers explained 2 to 37% of the scores' variance where each acted every emotion, and 61 to 86%
+# Speakers explained up to 37% of the scores' variance where each acted every emotion, and 61 to 86%
 # where each was left with one. There, evening out the speakers would erase the emotions.
 _MAX_SPEAKER_SHARE = 0.4
 
