@@ -44,7 +44,7 @@ def run_parallel(serial: Callable[..., Any], count: int, *args: Any, grain: int 
     shares = min(count // grain, thread_count()) if count >= 2 * grain else 1
     if shares == 1:
         return [serial(0, count, *args)]
-    results: list[Any] = [None] * shares
+    results: dict[int, Any] = {}
     errors: list[BaseException] = []
 
     def run_share(share: int) -> None:
@@ -56,24 +56,26 @@ def run_parallel(serial: Callable[..., Any], count: int, *args: Any, grain: int 
     _run_tasks(run_share, shares)
     if errors:
         raise errors[0]
-    return results
+    if len(results) < shares:  # Ctrl-C struck a callback before its `try`, and ctypes dropped it.
+        raise KeyboardInterrupt
+    return [results[share] for share in range(shares)]
 
 
 def _run_tasks(task: Callable[[int], None], count: int) -> None:
-    if not _pool_lock.acquire(blocking=False):
+    if _pool_lock.locked():
         for index in range(count):
             task(index)
         return
     torch_threads = torch.get_num_threads()
-    try:
-        _current_task.append(task)
-        numba.set_num_threads(count)
-        _fan_out(_run_current_task, count)
-    finally:
-        _current_task.clear()
-        if torch.get_num_threads() != torch_threads:  # Starting Numba's pool resets OpenMP's count.
-            torch.set_num_threads(torch_threads)
-        _pool_lock.release()
+    with _pool_lock:  # After a bare `acquire`, Ctrl-C could leave it held for good.
+        try:
+            _current_task[:] = [task]
+            numba.set_num_threads(count)
+            _fan_out(_run_current_task, count)
+        finally:
+            _current_task.clear()
+            if torch.get_num_threads() != torch_threads:  # Starting Numba's pool resets OpenMP's.
+                torch.set_num_threads(torch_threads)
 
 
 def _call_each(task: Callable[[int], None], count: int) -> None:

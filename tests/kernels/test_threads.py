@@ -34,6 +34,13 @@ def test_an_error_in_any_share_reaches_the_caller(threads):
         run_parallel(fail_last, 10)
 
 
+def test_a_share_lost_to_an_interrupt_is_not_passed_off_as_done(monkeypatch):
+    monkeypatch.setattr("fastser.kernels.numba.threads.thread_count", lambda: 2)
+    monkeypatch.setattr("fastser.kernels.numba.threads._run_tasks", lambda task, _: task(1))
+    with pytest.raises(KeyboardInterrupt):
+        run_parallel(lambda start, stop: None, 10)
+
+
 def test_arguments_are_released_when_the_call_returns(threads):
     argument = torch.zeros(1)
     watcher = weakref.ref(argument)
