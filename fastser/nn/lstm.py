@@ -33,13 +33,18 @@ class LSTM(nn.LSTM):
             return self._run_clips(input, hx)
         packed = isinstance(input, PackedSequence)
         data = input.data if packed else input
-        uncovered = "proj_size" if self.proj_size else None
+        uncovered = "complex input" if data.is_complex() else None
+        uncovered = "proj_size" if self.proj_size else uncovered
         backend = choose_backend("LSTM", data.device, ("numba",), uncovered)
         # PyTorch also words the errors for shapes that no LSTM takes.
         if backend == "reference" or data.ndim not in (2, 3) or data.numel() == 0:
             return super().forward(input, hx)
         if packed:
             return self._run_packed(input, hx)
+        if torch.is_autocast_enabled("cpu") and data.dtype != torch.float64:
+            # PyTorch lowers a dense batch's states too, but raises on processors without the type.
+            low = torch.get_autocast_dtype("cpu")
+            return self._run_dense(input.to(low), hx and (hx[0].to(low), hx[1].to(low)))
         # With few rows, rearranging the weights for the kernel costs more than it saves.
         if requested_backend() == "auto" and data.shape[:-1].numel() < 256 + 2 * self.hidden_size:
             return super().forward(input, hx)
@@ -91,7 +96,9 @@ class LSTM(nn.LSTM):
         for index, given in enumerate(hx or ()):
             self.check_hidden_size(given, shape, f"Expected hidden[{index}] size {{}}, got {{}}")
         hidden, cell = self.permute_hidden(hx, order) if hx else (data.new_zeros(shape),) * 2
-        weights: Any = self.all_weights
+        flat: Any = self._flat_weights  # What PyTorch runs on; weight dropout may set only these.
+        each = 4 if self.bias else 2
+        weights = [flat[first : first + each] for first in range(0, len(flat), each)]
         states = []
         for layer in range(self.num_layers):
             if layer:

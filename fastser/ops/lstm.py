@@ -25,9 +25,10 @@ def lstm_layer(
     input_weights, hidden_weights, *biases = zip(*weights, strict=True)
     bias = torch.cat(biases[0]) + torch.cat(biases[1]) if biases else None
     gates = F.linear(data, torch.cat(input_weights), bias).unflatten(1, (len(weights), -1))
-    precision = torch.promote_types(gates.dtype, torch.float32)
+    result = torch.promote_types(gates.dtype, cell.dtype)  # They differ under autocast.
+    precision = torch.promote_types(result, torch.float32)
     operands = (t.to(precision) for t in (gates, torch.stack(hidden_weights), hidden, cell))
-    output, hidden, cell = (t.to(gates.dtype) for t in _Recurrence.apply(*operands, batch_sizes))
+    output, hidden, cell = (t.to(result) for t in _Recurrence.apply(*operands, batch_sizes))
     return output, hidden, cell
 
 
@@ -51,7 +52,10 @@ def _empty_outputs(
 def _lstm_forward(
     gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor, batch_sizes: Tensor
 ) -> list[Tensor]:
-    offsets = _step_offsets(batch_sizes, len(gates), hidden.shape[1])
+    directions, batch, size = hidden.shape
+    if weight.shape != (directions, 4 * size, size) or gates.shape[1:] != weight.shape[:2]:
+        raise InputError(f"the LSTM's weights do not fit its hidden size, {size}")
+    offsets = _step_offsets(batch_sizes, len(gates), batch)
     return kernels_for("lstm", "numba").forward(gates, weight, hidden, cell, offsets)
 
 

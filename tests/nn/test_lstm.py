@@ -87,3 +87,33 @@ def test_bad_input_is_named():
         lstm(torch.randn(4, 2, 7))
     with pytest.raises(fastser.InputError, match="batch_sizes"):
         lstm(nn.utils.rnn.PackedSequence(padded.flatten(0, 1), torch.tensor([2, 6])))
+
+
+@pytest.mark.parametrize("changed", ["weight_ih_l0", "weight_hh_l0"])
+def test_weights_of_another_size_never_reach_the_kernel(changed):
+    lstm = LSTM(2, 40, bias=False)
+    getattr(lstm, changed).data = torch.ones(4, 2)
+    with pytest.raises(fastser.InputError, match="hidden size, 40"):
+        lstm(torch.randn(4, 2, 2), lengths=[4, 1])
+
+
+def test_weights_dropped_in_the_flat_list_are_the_ones_used():
+    lstm, padded = LSTM(2, 3), torch.randn(40, 8, 2)
+    lstm._flat_weights[1] = nn.functional.dropout(lstm.weight_hh_l0)
+    torch.testing.assert_close(lstm(padded), nn.LSTM.forward(lstm, padded))
+
+
+def test_complex_input_goes_to_torch():
+    lstm, padded = LSTM(2, 3, dtype=torch.cfloat), torch.randn(40, 8, 2, dtype=torch.cfloat) / 9
+    torch.testing.assert_close(lstm(padded), nn.LSTM.forward(lstm, padded))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_autocast_gives_torchs_types(dtype):
+    lstm, padded = LSTM(2, 3, num_layers=2), torch.randn(4, 2, 2).to(dtype)
+    packed = pack_padded_sequence(padded, [4, 2])
+    with torch.autocast("cpu", torch.bfloat16):
+        found, expected, dense = lstm(packed), nn.LSTM.forward(lstm, packed), lstm(padded)
+    torch.testing.assert_close(found, expected, rtol=0, atol=2e-2)
+    assert dense[0].dtype == dense[1][1].dtype == torch.bfloat16
+    torch.testing.assert_close(dense, lstm(padded.float()), check_dtype=False, rtol=0, atol=2e-2)
