@@ -78,7 +78,7 @@ def choose_backend(
     `uncovered` names whatever puts this call outside the kernels' range, such as "float64 input".
     """
     requested = requested_backend()
-    if requested == "reference" or _needs_standard_operators():
+    if requested == "reference" or needs_standard_operators():
         return "reference"
     if requested != "auto":
         obstacle = backend_obstacle(requested, device.type)
@@ -115,7 +115,7 @@ def _check_name(name: str, source: str) -> None:
         raise InputError(f"{source}: unknown back end {name!r}; choose from {', '.join(BACKENDS)}")
 
 
-def _needs_standard_operators() -> bool:
+def needs_standard_operators() -> bool:
     """Exported graphs must run without fastser; transforms and tangents cannot enter a kernel."""
     if torch.compiler.is_compiling():
         return _is_exporting()

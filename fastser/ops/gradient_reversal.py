@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastser.ops.dispatch import needs_standard_operators
 from fastser.reference import gradient_reversal as reference
 
 
@@ -33,6 +34,7 @@ class ReverseGradient(torch.autograd.Function):
 
 def reverse_gradient(x: Tensor, coefficient: float | Tensor = 1.0) -> Tensor:
     """Return a copy of `x` whose gradient is `-coefficient` times the incoming one."""
-    if torch.compiler.is_compiling():  # An exported graph would lose a custom backward pass.
+    # Graphs and `torch.func` would lose or refuse a custom backward pass.
+    if torch.compiler.is_compiling() or needs_standard_operators():
         return reference.reverse_gradient(x, coefficient)
     return ReverseGradient.apply(x, coefficient)

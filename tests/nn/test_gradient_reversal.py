@@ -36,3 +36,9 @@ def test_a_pass_keeps_the_coefficient_that_it_began_with():
 def test_a_nan_coefficient_is_refused():
     with pytest.raises(InputError, match="coefficient must be finite"):
         GradientReversal(torch.nan)
+
+
+def test_reverses_under_torch_func():
+    reversal = GradientReversal(0.5)
+    gradients = torch.vmap(torch.func.grad(lambda x: reversal(x).sum()))(torch.ones(2, 1))
+    assert gradients.tolist() == [[-0.5], [-0.5]]
