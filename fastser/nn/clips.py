@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from fastser.errors import InputError
 from fastser.ops.lengths import checked_lengths
 from fastser.reference import ragged
 
@@ -30,7 +31,10 @@ class Clips(NamedTuple):
 
     def padded(self, steps: int | None = None) -> Tensor:
         """(clips, steps, ...), zero past each clip's end; by default as long as the longest."""
-        return ragged.pad(self.rows, self.lengths, steps or int(self.lengths.max()))
+        longest = int(self.lengths.max())
+        if steps is not None and steps < longest:
+            raise InputError(f"steps is {steps}, but the longest clip has {longest}")
+        return ragged.pad(self.rows, self.lengths, steps or longest)
 
     def split(self) -> tuple[Tensor, ...]:
         """A view of each clip."""
@@ -47,12 +51,17 @@ class Clips(NamedTuple):
 
     def cropped(self, lengths: Tensor) -> "Clips":
         """The first `lengths` steps of each clip."""
+        if (lengths > self.lengths).any():
+            raise InputError("lengths must be no more than the clips' own")
         return Clips(ragged.take_rows(self.rows, ragged.first_rows(self.lengths), lengths), lengths)
 
     def mean(self) -> Tensor:
         """(clips, ...): each clip's mean over time."""
         counts = self.lengths.to(self.rows.device, non_blocking=True)
-        return self.padded().sum(1) / counts.view(-1, *[1] * (self.rows.ndim - 1))
+        precision = torch.promote_types(self.rows.dtype, torch.float32)  # float16 sums overflow.
+        sums = self.padded().sum(1, dtype=precision)
+        means = sums / counts.view(-1, *[1] * (self.rows.ndim - 1))
+        return means.to(self.rows.dtype) if self.rows.is_floating_point() else means
 
     def repeat_per_step(self, values: Tensor) -> Tensor:
         """(clips, ...) to (rows, ...)."""

@@ -22,7 +22,8 @@ def checked_lengths(
             f"{name} must be {count} integers, one per clip; "
             f"got {lengths.dtype} of shape {tuple(lengths.shape)}"
         )
-    lengths = lengths.long()
+    # A copy, because autograd cannot keep a tensor made in inference mode or changed later.
+    lengths = lengths.to(torch.int64, copy=True)
     outside = (lengths < least) | (lengths > most)
     if outside.any():
         clip = int(outside.nonzero()[0])

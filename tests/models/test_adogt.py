@@ -92,6 +92,14 @@ def test_autocast_stays_close_to_float32(spec):
     assert all(g.dtype == torch.float32 and g.isfinite().all() for g in gradients.values())
 
 
+def test_trains_on_spectrograms_made_in_inference_mode():
+    with torch.inference_mode():
+        spec, frames = fastser.spectrogram([torch.randn(2000), torch.randn(1500)], max_frames=None)
+    model = ADoGT()
+    model(spec, frames).logits.sum().backward()
+    assert model.encoder[0].weight.grad.abs().max() > 0
+
+
 def test_copies_give_the_same_result(spec):
     model = ADoGT().eval()
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
