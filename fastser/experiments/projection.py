@@ -19,6 +19,7 @@ from fastser.recognizer.linear_methods import SvmMethod
 
 _DRAWN_PER_CORPUS = 100
 _PERPLEXITY = 30
+_ROUNDING = 1e-9  # A share of the leading variance that float32 features can hold by rounding.
 
 
 class Projection(Candidate):
@@ -45,9 +46,7 @@ class ProjectedSvm:
         domain, labels = self._domain(clips), clips["label"].fillna(-1).to_numpy(np.int64)
         self.scaler = fastser.adapt.DomainScaler()
         rows = self.scaler.fit_transform(self._extract(clips), sample_domain=domain)
-        # Centring each corpus costs the rows a direction.
-        directions = min(rows.shape[1], len(rows) - clips["corpus"].nunique())
-        self.transformer = self._build(rows.shape[1], directions)
+        self.transformer = self._build(rows)
         if self.transformer is not None:
             self.transformer.fit(rows, labels, domain)
         projected = Domains(self._project(rows, domain), domain, labels, np.full(len(rows), None))
@@ -89,16 +88,22 @@ class ProjectedSvm:
             },
         }
 
-    def _build(self, features: int, directions: int) -> Any:
+    def _build(self, rows: np.ndarray) -> Any:
+        from fastser.adapt.pca import principal_axes
+
         if self.method == "svm":
             return None
         transformer = getattr(fastser.adapt, self.method.upper())()
         if self.method == "mutcl":
             settings = self.settings
             transformer.set_params(beta=settings.beta, lam=settings.lam, gamma=settings.gamma)
-            transformer.set_params(n_components=min(settings.n_components, features))
+            transformer.set_params(n_components=min(settings.n_components, rows.shape[1]))
             transformer.set_params(device=self.device if find_spec("cupy") else "cpu")
         elif hasattr(transformer, "n_components"):
+            # Few clips or constant features leave fewer directions. A sample shows that cheaply.
+            sample = rows[:: max(len(rows) // (2 * transformer.n_components), 1)].astype(np.float64)
+            variances, _ = principal_axes(sample - sample.mean(axis=0))
+            directions = int((variances > _ROUNDING * variances[0]).sum())
             transformer.set_params(n_components=min(transformer.n_components, directions))
         return transformer
 

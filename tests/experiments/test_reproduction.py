@@ -158,6 +158,14 @@ def test_the_posters_pipeline_predicts_as_the_recognizer_does(clips, features, t
     assert weights["equal weights"] == pytest.approx({"studio": 0.5, "telephone": 0.5}, abs=5e-4)
 
 
+def test_the_baselines_take_features_that_are_constant_or_repeated(pair, features):
+    rows = pd.read_csv(features)
+    rows.assign(f0=1.0, f1=rows["f2"]).to_csv(features, index=False)
+    assert set(run_small("mutcl-is10", pair, settings={"features": features})["system"]) == {
+        *POSTER
+    }
+
+
 def test_the_best_source_is_picked_by_its_mean_over_seeds():
     part = pd.DataFrame(
         {
