@@ -1,34 +1,62 @@
-"""Redraws the table and chart of docs/performance.md from benchmarks/results.json.
+"""Redraws the tables and chart of docs/performance.md from benchmarks/results.json.
 
 Run as `python -m benchmarks.publish`.
 """
 
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks.results import ratio_table, standing
+from benchmarks.results import markdown_table, ratio_table, standing
+from fastser.diagnostics.contest import OURS
 
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 GENERATED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+DROP_IN = re.compile(r"(?P<job>\w+) drop-in, n_fft (?P<column>\d+)(?P<size>.*)")
+START_UP = re.compile(r"Start-up: (?P<job>[^,]+)(?P<size>)(?:, (?P<column>.*))?")
 
 
 def section(results):
-    machine = results["machine"]
+    machine, rows = results["machine"], results["contests"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    threads = max(row["threads"] for row in results["contests"])
-    return (
-        f"\n{machine['cpu']} ({machine['simd']}), {threads} threads; "
-        f"Python {machine['python']}, {versions}.\n\n{ratio_table(results['contests'])}\n\n"
-    )
+    paragraphs = [
+        f"{machine['cpu']} ({machine['simd']}), {max(row['threads'] for row in rows)} threads; "
+        f"Python {machine['python']}, {versions}.",
+        ratio_table(headline(rows)),
+        "### Audio drop-ins",
+        "The speed-up over the fastest of torch, SciPy and librosa, by `n_fft`. The targets are 2x "
+        "on the batch and 1x on one clip.",
+        grid(rows, DROP_IN, lambda row: f"{standing(row).speedup:.1f}x"),
+        "### Start-up",
+        "Each command in a new process, on next to no audio. The kernel cache is cold once after "
+        "installing.",
+        grid(rows, START_UP, lambda row: f"{standing(row).seconds[OURS]:.1f} s"),
+    ]
+    return "\n" + "\n\n".join(paragraphs) + "\n\n"
+
+
+def headline(rows):
+    return [row for row in rows if not (DROP_IN.match(row["name"]) or START_UP.match(row["name"]))]
+
+
+def grid(rows, pattern, cell):
+    """A family of contests as a table; `pattern` finds the column in a name, the rest is the row."""
+    table = defaultdict(dict)
+    for row in rows:
+        if found := pattern.match(row["name"]):
+            table[found["job"] + found["size"]][found["column"] or "no kernels"] = cell(row)
+    columns = list(dict.fromkeys(column for cells in table.values() for column in cells))
+    body = [[job, *(cells.get(column, "") for column in columns)] for job, cells in table.items()]
+    return markdown_table([["", *columns], *body])
 
 
 def chart(rows):
-    speedups = {row["name"]: standing(row).speedup for row in rows if standing(row).speedup}
+    speedups = {row["name"]: standing(row).speedup for row in rows}
     figure = Figure(figsize=(10, 0.8 + 0.25 * len(speedups)), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a6f97" if speedup >= 1 else "#c1440e" for speedup in speedups.values()]
@@ -49,4 +77,6 @@ if __name__ == "__main__":
     results = json.loads(RESULTS.read_text())
     PAGE.write_text(GENERATED.sub(lambda _: section(results), PAGE.read_text()))
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fastser"}):
-        chart(results["contests"]).savefig(PAGE.with_name("speedups.svg"), metadata={"Date": None})
+        chart(headline(results["contests"])).savefig(
+            PAGE.with_name("speedups.svg"), metadata={"Date": None}
+        )

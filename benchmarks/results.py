@@ -26,9 +26,12 @@ def standing(row):
 
 
 def ratio_table(rows):
-    """A Markdown table, padded so that it also reads in a terminal."""
     header = ["Job", "fastser", "Fastest peer", "Speed-up", "Over floor", "Target"]
-    lines = [header, *map(_cells, rows)]
+    return markdown_table([header, *map(_cells, rows)])
+
+
+def markdown_table(lines):
+    """Padded, so that it also reads in a terminal."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

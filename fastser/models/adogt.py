@@ -72,6 +72,8 @@ class ADoGT(nn.Module):
         for name, size in {"num_classes": num_classes, **(domains or {})}.items():
             if size < 2:
                 raise InputError(f"{name} is {size}, but a head needs at least 2 classes")
+        if taken := [name for name in domains or {} if hasattr(nn.ModuleDict(), name)]:
+            raise InputError(f"domains: {taken[0]!r} names a part of every module; choose another")
         attend = fusion in ("tgfm", "transformer_c")
         self.encoder = nn.Sequential(
             ConvReLU(1, 16, 5, pool=True),

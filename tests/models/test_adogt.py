@@ -129,3 +129,9 @@ def test_the_autoencoders_loss_covers_each_clips_own_frames(spec, backend):
 def test_bad_input_is_named(shape, frames, message):
     with pytest.raises(fastser.InputError, match=message):
         ADoGT(fusion=None)(torch.zeros(shape), frames)
+
+
+@pytest.mark.parametrize("domains", [{"language": 1}, {"type": 2}])
+def test_an_unusable_domain_is_named(domains):
+    with pytest.raises(fastser.InputError, match=next(iter(domains))):
+        ADoGT(domains=domains)

@@ -59,7 +59,9 @@ def _contest(
     device: str = "cpu",
 ) -> Contest:
     name = f"ADoGT training step, {batch} {clips}" + (", bf16 autocast" if bf16 else "")
-    return Contest(name, partial(_entrants, batch, full, bf16), device, target, memory=True)
+    passes = 1 if batch > 32 and device == "cpu" else 3  # A stock step takes seconds there.
+    entrants = partial(_entrants, batch, full, bf16)
+    return Contest(name, entrants, device, target, memory=True, passes=passes)
 
 
 _EMODB = "clips of EmoDB's lengths"

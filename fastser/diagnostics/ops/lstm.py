@@ -66,12 +66,12 @@ CASES = [
 ]
 CONTESTS = [
     Contest(
-        "ADoGT's BiLSTM, forward and backward, 128 packed clips of EmoDB's lengths",
+        "BiLSTM, forward and backward, 128 packed clips of EmoDB's lengths",
         partial(_entrants, lambda: emodb_frames(128) // 8, True),
         speedup_target=2,
     ),
     Contest(
-        "The same BiLSTM on 32 clips of 87 steps, not packed",
+        "BiLSTM, forward and backward, 32 clips of 87 steps, not packed",
         partial(_entrants, lambda: torch.full((32,), 87), False),
     ),
 ]
