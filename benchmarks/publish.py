@@ -45,7 +45,7 @@ def headline(rows):
 
 
 def grid(rows, pattern, cell):
-    """A family of contests as a table; `pattern` finds the column in a name, the rest is the row."""
+    """A family of contests as a table: `pattern` splits a name into its row and column."""
     table = defaultdict(dict)
     for row in rows:
         if found := pattern.match(row["name"]):
