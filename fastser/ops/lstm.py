@@ -24,12 +24,21 @@ def lstm_layer(
     """
     input_weights, hidden_weights, *biases = zip(*weights, strict=True)
     bias = torch.cat(biases[0]) + torch.cat(biases[1]) if biases else None
-    gates = F.linear(data, torch.cat(input_weights), bias).unflatten(1, (len(weights), -1))
+    gates = _input_gates(data, input_weights, bias)
     result = torch.promote_types(gates.dtype, cell.dtype)  # They differ under autocast.
     precision = torch.promote_types(result, torch.float32)
     operands = (t.to(precision) for t in (gates, torch.stack(hidden_weights), hidden, cell))
     output, hidden, cell = (t.to(result) for t in _Recurrence.apply(*operands, batch_sizes))
     return output, hidden, cell
+
+
+def _input_gates(data: Tensor, weights: tuple[Tensor, ...], bias: Tensor | None) -> Tensor:
+    """(rows, directions, 4 * size), for all steps at once."""
+    if data.shape[0] >= data.shape[1]:
+        return F.linear(data, torch.cat(weights), bias).unflatten(1, (len(weights), -1))
+    # For a clip or two, the results are less to copy than the weights.
+    parts = [None] * len(weights) if bias is None else bias.chunk(len(weights))
+    return torch.stack([F.linear(data, *pair) for pair in zip(weights, parts, strict=True)], 1)
 
 
 def _step_offsets(batch_sizes: Tensor, rows: int, batch: int) -> np.ndarray:
