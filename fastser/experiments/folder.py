@@ -8,10 +8,10 @@ import msgspec
 import pandas as pd
 
 from fastser.atomic import atomic_file
+from fastser.destination import require_writable
 from fastser.errors import InputError
 from fastser.experiments.cells import Outcome
 from fastser.experiments.results import COLUMNS, Run, as_table
-from fastser.recognizer.storage import require_writable
 from fastser.text import csv_text
 
 RECORD, SCORES, REPORT = "run.json", "results.csv", "report.html"

@@ -9,9 +9,9 @@ import pandas as pd
 
 from fastser.data.audit import identify_clips
 from fastser.data.corpus import list_recordings
+from fastser.destination import occupied, require_writable
 from fastser.errors import InputError
 from fastser.recognizer.device import choose_device
-from fastser.recognizer.storage import require_writable
 from fastser.version import __version__
 
 
@@ -40,10 +40,7 @@ def pretrain(
     folder, place = Path(out), torch.device(choose_device(device))
     require_writable(folder)
     if (folder / FILE).exists() and not overwrite:
-        raise InputError(
-            f"{folder}: already holds an autoencoder. Choose another folder, or replace it with "
-            "--overwrite (overwrite=True in Python)"
-        )
+        raise occupied(folder, "an autoencoder")
     paths = list_recordings(map(Path, [audio] if isinstance(audio, str | os.PathLike) else audio))
     if not paths:
         raise InputError("no audio was given")

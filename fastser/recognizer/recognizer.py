@@ -13,11 +13,12 @@ from fastser.data.audio import Recordings, as_paths
 from fastser.data.audit import distinct_clips
 from fastser.data.corpus import Corpus, load_corpora, load_unlabelled
 from fastser.data.labels import select_task
+from fastser.destination import require_writable
 from fastser.errors import InputError
 from fastser.recognizer.device import choose_device
 from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method
 from fastser.recognizer.selection import fit_method
-from fastser.recognizer.storage import Description, read_model, require_writable, write_model
+from fastser.recognizer.storage import Description, read_model, write_model
 from fastser.training.checkpoint import Checkpoints
 from fastser.version import __version__
 

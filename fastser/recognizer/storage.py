@@ -6,7 +6,6 @@ the one step that turns a folder from the old model into the new one.
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from fastser.atomic import atomic_file
+from fastser.destination import occupied, require_writable
 from fastser.errors import InputError
 
 FORMAT = "fastser-model"
@@ -39,25 +39,13 @@ class _Contents(Description, kw_only=True):
     arrays: Annotated[str, msgspec.Meta(pattern=r"^arrays-[0-9a-f]{16}\.safetensors$")]
 
 
-def require_writable(folder: Path) -> None:
-    """Raise now, before hours of work, if `folder` can be neither made nor written to."""
-    nearest = next(place for place in [folder, *folder.absolute().parents] if place.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest}: is a file, and the output needs a folder")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest}: is not writable")
-
-
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Raise unless saving to `folder` loses nothing, or only a model and with `overwrite`."""
     require_writable(folder)
     if not (folder / _DESCRIPTION).exists():
         return
     if not overwrite:
-        raise InputError(
-            f"{folder}: already holds a model. Choose another folder, or replace it with "
-            "--overwrite (overwrite=True in Python)"
-        )
+        raise occupied(folder, "a model")
     _read_contents(folder)
 
 
