@@ -5,7 +5,6 @@ fit per source and changes no prediction, and it keeps the transformer for the f
 """
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import fastser
 from fastser.experiments.candidates import Candidate
 from fastser.features import extract
 from fastser.recognizer.feature_method import Domains
-from fastser.recognizer.linear_methods import SvmMethod
+from fastser.recognizer.linear_methods import SvmMethod, mutcl_device
 
 _DRAWN_PER_CORPUS = 100
 _PERPLEXITY = 30
@@ -95,10 +94,8 @@ class ProjectedSvm:
             return None
         transformer = getattr(fastser.adapt, self.method.upper())()
         if self.method == "mutcl":
-            settings = self.settings
-            transformer.set_params(beta=settings.beta, lam=settings.lam, gamma=settings.gamma)
-            transformer.set_params(n_components=min(settings.n_components, rows.shape[1]))
-            transformer.set_params(device=self.device if find_spec("cupy") else "cpu")
+            arguments = self.settings.arguments(rows.shape[1])
+            transformer.set_params(**arguments, device=mutcl_device(self.device))
         elif hasattr(transformer, "n_components"):
             # Few clips or constant features leave fewer directions. A sample shows that cheaply.
             sample = rows[:: max(len(rows) // (2 * transformer.n_components), 1)].astype(np.float64)

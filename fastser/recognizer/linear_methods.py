@@ -14,8 +14,6 @@ import numpy as np
 from fastser.errors import InputError
 from fastser.recognizer.feature_method import Domains, FeatureMethod, Linear
 
-_MUTCL_SETTINGS = ("n_components", "beta", "lam", "gamma")
-
 
 @dataclass(frozen=True)
 class SvmSettings:
@@ -38,6 +36,11 @@ class MutclSettings(SvmSettings):
         _check_range(self, "n_components", 1, math.inf)
         for name in ("beta", "lam", "gamma"):
             _check_range(self, name, 0, 1e12)
+
+    def arguments(self, features: int) -> dict[str, Any]:
+        """Those of `MUTCL`, for rows with this many features."""
+        penalties = {"beta": self.beta, "lam": self.lam, "gamma": self.gamma}
+        return {"n_components": min(self.n_components, features), **penalties}
 
 
 @dataclass(frozen=True)
@@ -79,13 +82,10 @@ class MutclMethod(FeatureMethod):
                 np.concatenate([domain, np.full_like(domain, -1)]),
             )
         grid: Any = [
-            {name: [getattr(settings, name)] for name in _MUTCL_SETTINGS}
-            | {"n_components": [min(settings.n_components, rows.shape[1])]}
+            {name: [value] for name, value in settings.arguments(rows.shape[1]).items()}
             for settings in candidates
         ]
-        # Without CuPy a GPU would run the plain reference in place of the fast solver.
-        device = self.device if find_spec("cupy") else "cpu"
-        fits = MUTCL(device=device).fit_grid(rows, grid, sample_domain=domain)
+        fits = MUTCL(device=mutcl_device(self.device)).fit_grid(rows, grid, sample_domain=domain)
         for settings, mutcl in zip(candidates, fits, strict=True):
             svm = _fit_svm(mutcl.transform(sources, domain[: len(sources)]), labels, settings.C)
             yield Linear(mutcl.projections_[-1] @ svm.weights, svm.bias)
@@ -104,6 +104,11 @@ class SelfTrainingMethod(FeatureMethod):
         rows, domain, labels, speakers = domains
         for model in SelfTraining().fit_grid(rows, labels, grid, domain, speakers):
             yield Linear(model.coef_.T, model.intercept_)
+
+
+def mutcl_device(device: str) -> str:
+    """Without CuPy a GPU would run the plain reference in place of the fast solver."""
+    return device if find_spec("cupy") else "cpu"
 
 
 def _fit_svm(rows: np.ndarray, labels: np.ndarray, penalty: float) -> Linear:
