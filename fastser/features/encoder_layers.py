@@ -15,8 +15,8 @@ from torch.nn import functional
 
 from fastser.data.audio import SAMPLE_RATE
 from fastser.errors import require
-from fastser.features.checkpoint import Checkpoint
 from fastser.features.log_mel import HOP_LENGTH, log_mel
+from fastser.features.pretrained import PretrainedModel
 
 WAV2VEC_TYPES = (
     "wav2vec2",
@@ -34,10 +34,10 @@ class WhisperLayers:
 
     SIZE_KEYS = ("encoder_layers", "d_model")
 
-    def __init__(self, checkpoint: Checkpoint, layers: Sequence[int], device: str) -> None:
+    def __init__(self, pretrained: PretrainedModel, layers: Sequence[int], device: str) -> None:
         whisper = require("transformers.models.whisper.modeling_whisper", "pretrained")
         self._layers = layers
-        self._model = checkpoint.load(
+        self._model = pretrained.load(
             whisper.WhisperEncoder,
             device,
             encoder_layers=max(layers),
@@ -81,16 +81,16 @@ class Wav2VecLayers:
     SIZE_KEYS = ("num_hidden_layers", "hidden_size")
     context = 30 * SAMPLE_RATE
 
-    def __init__(self, checkpoint: Checkpoint, layers: Sequence[int], device: str) -> None:
+    def __init__(self, pretrained: PretrainedModel, layers: Sequence[int], device: str) -> None:
         transformers = require("transformers", "pretrained")
         self._layers = layers
-        self._model = checkpoint.load(
+        self._model = pretrained.load(
             transformers.AutoModel, device, num_hidden_layers=max(layers), trust_remote_code=False
         )
         self._standardise = True
         with suppress(OSError):  # A folder may hold the model alone.
             preprocessor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(
-                **checkpoint.address
+                **pretrained.address
             )
             self._standardise = preprocessor.do_normalize
         # `output_hidden_states` would not do: some models normalise the last state that it gives.

@@ -12,8 +12,8 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from fastser.errors import InputError, require
-from fastser.features.checkpoint import Checkpoint
 from fastser.features.log_mel import check_length, log_mel
+from fastser.features.pretrained import PretrainedModel
 
 _VERSION = 1
 _IMAGENET_WEIGHTS = "microsoft/resnet-50@34c2154c194f829b11125337b98c8f5f9965ff19"
@@ -35,13 +35,13 @@ class ResNet50:
     def __init__(
         self, name: str | os.PathLike[str] = _IMAGENET_WEIGHTS, device: str = "cpu"
     ) -> None:
-        self._checkpoint = Checkpoint(os.fspath(name))
+        self._pretrained = PretrainedModel(os.fspath(name))
         self._device = device
-        config = self._checkpoint.config
+        config = self._pretrained.config
         if config.get("model_type") != "resnet":
             raise InputError(f"{name}: is a model of type {config.get('model_type')!r}, not resnet")
         self.columns = [f"resnet_{unit}" for unit in range(config["hidden_sizes"][-1])]
-        self.fingerprint = f"resnet-v{_VERSION} {self._checkpoint.identity}"
+        self.fingerprint = f"resnet-v{_VERSION} {self._pretrained.identity}"
 
     @torch.inference_mode()
     def __call__(self, waveforms: Sequence[np.ndarray]) -> np.ndarray:
@@ -56,7 +56,7 @@ class ResNet50:
 
     @cached_property
     def _model(self) -> Any:
-        model = self._checkpoint.load(
+        model = self._pretrained.load(
             require("transformers", "pretrained").ResNetModel, self._device
         )
         for block in list(model.modules()):

@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from fastser.data.audio import SAMPLE_RATE
 from fastser.errors import InputError
-from fastser.features.checkpoint import Checkpoint
 from fastser.features.encoder_layers import WAV2VEC_TYPES, Wav2VecLayers, WhisperLayers
 from fastser.features.log_mel import check_length
+from fastser.features.pretrained import PretrainedModel
 
 _VERSION = 1
-_PACK_SAMPLES = 40 * 16_000  # 2000 tokens: enough to fill the matrix products.
+_PACK_SAMPLES = 40 * SAMPLE_RATE  # 2000 tokens: enough to fill the matrix products.
 
 
 class SpeechEncoder:
@@ -37,10 +38,10 @@ class SpeechEncoder:
         layers: Sequence[int] | None = None,
         device: str = "cpu",
     ) -> None:
-        self._checkpoint = Checkpoint(os.fspath(name))
-        self.source = self._checkpoint.source
+        self._pretrained = PretrainedModel(os.fspath(name))
+        self.source = self._pretrained.source
         self._device = device
-        config = self._checkpoint.config
+        config = self._pretrained.config
         kind = config.get("model_type")
         if kind != "whisper" and kind not in WAV2VEC_TYPES:
             known = ", ".join(["whisper", *WAV2VEC_TYPES])
@@ -55,7 +56,7 @@ class SpeechEncoder:
             raise InputError(f"layers must be numbers from 1 to {depth}, not {layers!r}")
         self.layers = sorted({int(layer) for layer in layers})
         self.columns = [f"layer{n}_{unit}" for n in self.layers for unit in range(self._width)]
-        self.fingerprint = f"encoder-v{_VERSION} {self._checkpoint.identity} {self.layers}"
+        self.fingerprint = f"encoder-v{_VERSION} {self._pretrained.identity} {self.layers}"
 
     @torch.inference_mode()
     def __call__(self, waveforms: Sequence[np.ndarray]) -> np.ndarray:
@@ -73,7 +74,7 @@ class SpeechEncoder:
 
     @cached_property
     def _network(self) -> WhisperLayers | Wav2VecLayers:
-        return self._family(self._checkpoint, self.layers, self._device)
+        return self._family(self._pretrained, self.layers, self._device)
 
     def _packs(
         self, waveforms: Sequence[np.ndarray]

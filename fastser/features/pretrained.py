@@ -15,7 +15,7 @@ from fastser.progress import console
 _MODEL_FILES = (".json", ".safetensors", ".bin")
 
 
-class Checkpoint:
+class PretrainedModel:
     """A model's configuration and identity, which are all that a warm feature cache needs.
 
     Args:
