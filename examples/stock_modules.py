@@ -1,4 +1,4 @@
-"""The modules that a plain PyTorch project carries with it, as `plain_pytorch.py` once did."""
+"""The modules that a plain PyTorch project carries with it, which the drop-ins replace."""
 
 import torch
 from torch import nn

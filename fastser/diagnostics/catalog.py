@@ -16,7 +16,6 @@ _MODULES = [
         "lstm",
         "mutcl",
         "adogt",
-        # one name a line
     ]
 ]
 

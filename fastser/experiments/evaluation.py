@@ -12,7 +12,7 @@ from fastser.experiments.candidates import BASELINES, Candidate, list_candidates
 from fastser.experiments.experiment import Experiment, Part, Scope
 from fastser.experiments.folds import leave_one_out
 from fastser.experiments.runner import run_experiment
-from fastser.recognizer.method import DEFAULT_METHOD, METHODS, setting_names
+from fastser.recognizer.method import DEFAULT_METHOD, is_network, setting_names
 
 
 def evaluate(
@@ -78,7 +78,7 @@ def _listed(names: Sequence[str]) -> Sequence[str]:
 def _missing_baselines(methods: Sequence[str]) -> list[str]:
     needed = {
         "svm": any("features" in setting_names(method) for method in methods),
-        "cnn": any(METHODS.get(method) == METHODS["cnn"] for method in methods),
+        "cnn": any(map(is_network, methods)),
     }
     return [name for name in BASELINES if needed[name] and name not in methods]
 

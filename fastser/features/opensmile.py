@@ -32,9 +32,8 @@ class OpenSmile:
         features = np.empty((len(waveforms), len(self.columns)), np.float32)
         for row, waveform in zip(features, waveforms, strict=True):
             with warnings.catch_warnings():
-                warnings.filterwarnings(
-                    "ignore", "Segment too short"
-                )  # It becomes the error below.
+                # It becomes the error below.
+                warnings.filterwarnings("ignore", "Segment too short")
                 row[:] = self._smile(waveform.clip(-1, _LARGEST_SAMPLE), SAMPLE_RATE).ravel()
             if np.isnan(row).all():
                 raise InputError(f"too short for openSMILE: {len(waveform)} samples at 16 kHz")

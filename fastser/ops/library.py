@@ -13,7 +13,7 @@ _library = torch.library.Library("fastser", "DEF")
 
 
 def kernel_op(
-    fake: Callable[..., Any], mutates: tuple[str, ...] = ()
+    fake: Callable[..., Any],
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Register a fully annotated function as `torch.ops.fastser.<its name>`.
 
@@ -23,7 +23,7 @@ def kernel_op(
 
     def register(launch: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         name = launch.__name__.lstrip("_")
-        _library.define(name + torch.library.infer_schema(launch, mutates_args=mutates))
+        _library.define(name + torch.library.infer_schema(launch, mutates_args=()))
         _library.impl(name, launch, "CompositeExplicitAutograd")
         torch.library.register_fake(f"fastser::{name}", fake, lib=_library)
         operator = getattr(torch.ops.fastser, name).default

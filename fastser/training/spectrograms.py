@@ -8,11 +8,11 @@ from torch import Tensor
 from fastser.data.audio import SAMPLE_RATE, read_audio
 from fastser.data.decoding import process_audio, report_problems
 from fastser.errors import InputError
-from fastser.models.images import FRAMES_PER_STEP
+from fastser.models import MIN_FRAMES
 from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, spectrogram
 
 MAX_FRAMES = 700
-MIN_SAMPLES = N_FFT + (FRAMES_PER_STEP - 1) * HOP_LENGTH
+MIN_SAMPLES = N_FFT + (MIN_FRAMES - 1) * HOP_LENGTH
 
 
 def read_spectrogram(path: str) -> Tensor:

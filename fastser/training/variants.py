@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
-from fastser.models import ADoGT
+from fastser.models.adogt import ADoGT, Fusion
 from fastser.training.settings import TrainingSettings
 
 
@@ -19,7 +18,7 @@ class Variant:
         center_loss: Whether each class's embeddings are drawn together.
     """
 
-    fusion: Literal["concatenate", "transformer_c", "tgfm"] | None = None
+    fusion: Fusion | None = None
     domain_heads: bool = False
     reversal: bool = False
     center_loss: bool = False
