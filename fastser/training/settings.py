@@ -33,7 +33,7 @@ class TrainingSettings:
     unlabelled_batch_size: int = 16
     learning_rate: float = 1.0
     validate_every: int = 50
-    patience: int = 6
+    patience: int = 12
 
     center_scale: float = 1 / 16
     center_alpha: float = 0.5
