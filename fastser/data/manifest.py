@@ -3,9 +3,7 @@
 # Unlike `Path.exists`, `os.path.exists` does not raise on text that is too long to be a name.
 # ruff: noqa: PTH110
 
-import csv
 import io
-import itertools
 import json
 import os
 import re
@@ -17,6 +15,14 @@ import pandas as pd
 
 from fastser.data.audio import segment_path, split_segment
 from fastser.data.folders import Row
+from fastser.data.spreadsheet import (
+    PATH_COLUMNS,
+    find_header,
+    plain_name,
+    portable_path,
+    read_text,
+    records,
+)
 from fastser.errors import InputError
 
 MAX_MEGABYTES = 200
@@ -24,7 +30,7 @@ MANIFEST_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl"}
 
 # Where a manifest has several of a column's names, the earliest here wins.
 _COLUMN_NAMES = {
-    "path": "path filepath audiopath wavpath wav audio audiofile file filename fileid",
+    "path": PATH_COLUMNS,
     "emotion": "emotion emo emotionlabel label class",
     "corpus": "corpus",
     "speaker": "speaker speakerid spk spkid actor",
@@ -35,8 +41,6 @@ _COLUMN_NAMES = {
     "end": "end endtime ends endseconds stop",
 }
 _NO_VALUE = {"", "-", "na", "n/a", "#n/a", "nan", "<na>", "none", "null"}
-_DELIMITERS = ",;\t|"
-_TITLE_ROWS = 50
 _SECONDS = re.compile(r"(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", re.IGNORECASE | re.ASCII)
 _THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2},\d{3}")
 
@@ -47,16 +51,12 @@ def read_manifest(file: Path) -> list[Row]:
     """Return a row per listed recording. The corpus is named after the file."""
     if file.stat().st_size > MAX_MEGABYTES * 10**6:
         raise InputError(f"{file}: a manifest may be at most {MAX_MEGABYTES} MB")
-    content = file.read_bytes()
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: not UTF-8 text. Save a manifest as 'CSV UTF-8'") from None
+    text = read_text(file)
     if file.suffix.lower() == ".jsonl":
         lines, delimiter = list(_json_lines(file, text)), ","
     else:
-        delimiter = _find_delimiter(file, text)
-        lines = list(_delimited_lines(file, text, delimiter))
+        delimiter, table, above = find_header(file, text)
+        lines = list(_delimited_lines(file, table, delimiter, above))
     if not lines:
         raise InputError(f"{file}: lists no recordings")
     # EmoBox's paths start from a folder above its manifests.
@@ -91,29 +91,11 @@ def _json_lines(file: Path, text: str) -> Iterator[Line]:
         yield where, _cells(_find_columns(where, record), list(record.values()))
 
 
-def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for values in reader:
-            if any(value.strip() for value in values):
-                yield f"{file}, line {reader.line_num}", values
-    except csv.Error as error:
-        raise InputError(f"{file}, line {reader.line_num}: {error}") from None
-
-
-def _find_delimiter(file: Path, text: str) -> str:
-    for delimiter in _DELIMITERS:
-        first = itertools.islice(_records(file, text, delimiter), _TITLE_ROWS)
-        if any(_is_header(values) for _, values in first):
-            return delimiter
-    raise InputError(f"{file}: not a manifest: found no header row with a column named path")
-
-
-def _delimited_lines(file: Path, text: str, delimiter: str) -> Iterator[Line]:
-    records = _records(file, text, delimiter)
-    where, header = next(record for record in records if _is_header(record[1]))
+def _delimited_lines(file: Path, table: str, delimiter: str, above: int) -> Iterator[Line]:
+    rows = ((f"{file}, line {line}", row) for line, row in records(file, table, delimiter, above))
+    where, header = next(rows)
     columns = _find_columns(where, header)
-    for where, values in records:
+    for where, values in rows:
         if any(value.strip() for value in values[len(header) :]):
             raise InputError(f"{where}: more fields than the header; quote any with {delimiter!r}")
         cells = _cells(columns, values + [""] * len(header))
@@ -123,16 +105,8 @@ def _delimited_lines(file: Path, text: str, delimiter: str) -> Iterator[Line]:
             yield where, cells
 
 
-def _plain(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name).casefold())
-
-
-def _is_header(values: Sequence[str]) -> bool:
-    return any(_plain(value) in _COLUMN_NAMES["path"].split() for value in values)
-
-
 def _find_columns(where: str, header: Iterable[object]) -> dict[str, int]:
-    names = [_plain(name) for name in header]
+    names = [plain_name(name) for name in header]
     columns = {}
     for column, spellings in _COLUMN_NAMES.items():
         if name := next((name for name in spellings.split() if name in names), None):
@@ -153,7 +127,7 @@ def _cells(columns: dict[str, int], values: Sequence[object]) -> Row:
 
 def _locate_recordings(lines: list[Line], bases: list[Path], decimal_comma: bool) -> list[Row]:
     """Make each path absolute, from the first of `bases` that has the files, and add its times."""
-    paths = [_portable_path(where, row["path"]) for where, row in lines]
+    paths = [_listed_path(where, row["path"]) for where, row in lines]
     sample = [split_segment(path)[0] for path in paths[:100] if not Path(path).is_absolute()]
     found = (
         base for base in bases if any(os.path.exists(_as_stored(base, path)) for path in sample)
@@ -180,10 +154,10 @@ def _as_stored(base: Path, path: str) -> str:
     return str(base / path)
 
 
-def _portable_path(where: str, path: str | None) -> str:
+def _listed_path(where: str, path: str | None) -> str:
     if path is None:
         raise InputError(f"{where}: has no path")
-    return path if os.path.exists(path) else path.replace("\\", "/")
+    return portable_path(path)
 
 
 def _seconds(where: str, text: str | None, decimal_comma: bool) -> float | None:

@@ -1,5 +1,6 @@
 """The user's own features: an array, a table, or a file that holds one."""
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from fastser.data.corpus import COLUMNS
+from fastser.data.spreadsheet import PATH_COLUMNS, find_header, plain_name, portable_path, read_text
 from fastser.errors import InputError
 
 _SUFFIXES = (".csv", ".tsv", ".parquet")
-_PATH_COLUMNS = ("path", "file", "filename")
+_PATH_COLUMNS = PATH_COLUMNS.split()
 # A numbered label or speaker must never pass for a feature, nor the row numbers pandas saves.
-_NOT_FEATURES = {*COLUMNS, *_PATH_COLUMNS, "label", "class", "start", "end", "unnamed: 0"}
+_NOT_FEATURES = {*COLUMNS, *_PATH_COLUMNS, "label", "class", "start", "end", "unnamed0"}
 
 
 def is_feature_table(features: object) -> bool:
@@ -45,27 +47,32 @@ def look_up_features(paths: Sequence[str], features: Any) -> pd.DataFrame:
 
 def _read(file: Path) -> pd.DataFrame:
     try:
-        if file.suffix.lower() == ".parquet":
-            return pd.read_parquet(file)
-        with file.open(encoding="utf-8-sig") as stream:
-            delimiter = max(",;\t", key=stream.readline().count)
-        decimal = "," if delimiter == ";" else "."
-        table = pd.read_csv(file, sep=delimiter, decimal=decimal, low_memory=False)
+        table = pd.read_parquet(file) if file.suffix.lower() == ".parquet" else _read_text(file)
+    except InputError:
+        raise
     except (OSError, ValueError, ImportError) as error:
         raise InputError(f"{file}: cannot be read as a table of features ({error})") from None
     return table.dropna(how="all")
 
 
+def _read_text(file: Path) -> pd.DataFrame:
+    delimiter, text, _ = find_header(file, read_text(file))
+    decimal = "," if delimiter == ";" else "."
+    table = pd.read_csv(io.StringIO(text), sep=delimiter, decimal=decimal, low_memory=False)
+    # A spreadsheet may end each row in delimiters.
+    return table.loc[:, ~(table.columns.str.startswith("Unnamed: ") & table.isna().all())]
+
+
 def _find_rows(
     name: str, table: pd.DataFrame, paths: Sequence[str], folders: list[Path]
 ) -> list[int]:
-    named = [column for column in table if _plain(column) in _PATH_COLUMNS]
+    named = [column for known in _PATH_COLUMNS for column in table if plain_name(column) == known]
     listed = table[named[0]] if named else table.index
     if not all(isinstance(path, str | os.PathLike) for path in listed):
         raise InputError(f"{name}: needs a column named path, with a recording in every row")
     rows: dict[str, int] = {}
     for folder in reversed(folders):
-        places = pd.Index([os.path.realpath(folder / path) for path in listed])
+        places = pd.Index([os.path.realpath(folder / portable_path(str(path))) for path in listed])
         if places.has_duplicates:
             raise InputError(f"{name}: has several rows for {places[places.duplicated()][0]}")
         rows |= {place: row for row, place in enumerate(places)}
@@ -76,7 +83,7 @@ def _find_rows(
 
 
 def _as_numbers(name: str, rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows.loc[:, [_plain(column) not in _NOT_FEATURES for column in rows]]
+    rows = rows.loc[:, [plain_name(column) not in _NOT_FEATURES for column in rows]]
     if rows.shape[1] == 0:
         raise InputError(f"{name}: has no columns of features")
     values = rows.to_numpy()
@@ -98,7 +105,3 @@ def _parse(value: object) -> float:
         return float(str(value))
     except ValueError:
         return np.nan
-
-
-def _plain(column: object) -> str:
-    return str(column).strip().lower()

@@ -89,7 +89,7 @@ def test_a_frame_is_read_and_reading_it_again_changes_nothing(tmp_path, monkeypa
         (b"path,emotion\na,b.wav,anger\n", "line 2: more fields"),
         (b"path,emotion,end\na.wav,anger,2\nTotal,,2\n", "line 3: 'Total' is not"),
         (b"path,emotion\n,anger\n", "line 2: has no path"),
-        (b'path,emotion\na.wav,"anger\nb.wav,fear\n', "line 3: .*quotation mark"),
+        (b'path,emotion\na.wav,"anger\nb.wav,fear\n', "line 2: .*quotation mark"),
         (b"path,emotion,start,end\na.wav,anger,3,2\n", "line 2: the end"),
         (b'path,emotion,end\na.wav,anger,"1,250"\n', "line 2: cannot read the time '1,250'"),
         (b"path,emotion,end\na.wav,anger,-1\n", "line 2: cannot read the time"),

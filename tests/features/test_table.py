@@ -40,7 +40,7 @@ def test_tables_and_arrays():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "cannot be read"),
+        ("", "no header row"),
         ("f0,energy\n1,2\n", "column named path"),
         ("path,f0\nb.wav,1\n", "no row for 1 clip"),
         ("path,f0\na.wav,1\n./a.wav,2\n", "several rows"),
@@ -54,3 +54,11 @@ def test_bad_tables_are_named(tmp_path, text, message):
     (tmp_path / "own.csv").write_text(text)
     with pytest.raises(InputError, match=f"own.csv.*{message}"):
         extract(tmp_path / "a.wav", tmp_path / "own.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_table_is_found_as_a_manifest_is(tmp_path, encoding):
+    text = "Pitch, by clip;;\r\n\r\nFile name;pitch;\r\nwav\\a.wav;182,5;\r\n;;\r\n"
+    (tmp_path / "own.csv").write_bytes(text.encode(encoding))
+    found = extract([tmp_path / "wav" / "a.wav"], str(tmp_path / "own.csv"))
+    assert found.to_dict("list") == {"pitch": [182.5]}
