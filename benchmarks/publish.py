@@ -41,7 +41,8 @@ def section(results):
 
 
 def headline(rows):
-    return [row for row in rows if not (DROP_IN.match(row["name"]) or START_UP.match(row["name"]))]
+    kept = [row for row in rows if not (DROP_IN.match(row["name"]) or START_UP.match(row["name"]))]
+    return sorted(kept, key=lambda row: row["name"].split(",")[0].lower())
 
 
 def grid(rows, pattern, cell):

@@ -11,4 +11,4 @@ def test_plain_pytorch_example(race, monkeypatch):
         before, after = (partial(next, train()) for train in trainers())
         return {OURS: after, "before the change": before}
 
-    race(Contest("A training step of examples/plain_pytorch.py", entrants))
+    race(Contest("Drop-ins: a training step of examples/plain_pytorch.py", entrants))

@@ -59,7 +59,7 @@ def test_autocast(case, backend, device, low):
     assert_equivalent(replace(case, run=run), backend, device)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(("case", "backend", "device"), COMPILED_RUNS)
 def test_compiles_to_one_graph(case, backend, device, dtype):
     torch.compiler.reset()
