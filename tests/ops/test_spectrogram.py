@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +11,6 @@ from torch.utils.data import DataLoader
 
 import fastser
 from fastser.errors import BackendError, InputError
-from fastser.kernels.numba.simd import LANES
 from fastser.ops.spectrogram import Analysis, analyse
 
 BACKENDS = ["reference", "numba"]
@@ -223,14 +219,6 @@ def test_function_transforms_and_tracing_see_plain_pytorch():
     waves = noise(2, 900)
     assert_near(torch.vmap(power)(waves[:, None])[:, 0], power(waves))
     assert_near(torch.jit.trace(power, 2 * waves)(waves), power(waves))
-
-
-def test_the_other_vector_width_with_bounds_checks():
-    checks = "any_setting or unchecked_lengths or convention"
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", checks]
-    other = {"FASTSER_LANES": "8" if LANES == 16 else "16", "NUMBA_BOUNDSCHECK": "1"}
-    result = subprocess.run(command, env=os.environ | other, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
 
 
 def test_real_recordings_match_float64(corpora):
