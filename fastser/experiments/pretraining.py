@@ -1,5 +1,6 @@
 """Pretrain ADoGT's autoencoder on unlabelled speech, as the paper does on LibriSpeech."""
 
+import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,11 +28,13 @@ def pretrain(
     """Train on folders, manifests or recordings, save to `out`, and return each step's loss.
 
     A step takes eight windows of up to 5.6 s; by default there is one pass over the audio. The
-    setting `autoencoder=out` then starts a network from the result.
+    setting `autoencoder=out` then starts a network from the result. An interrupted call, made
+    again, goes on from its checkpoint in `out`.
     """
     import torch
 
     from fastser.training.autoencoder_file import FILE, write_autoencoder
+    from fastser.training.checkpoint import Checkpoint
     from fastser.training.pretraining import BATCH_SIZE
     from fastser.training.streaming import train_on_stream
 
@@ -48,7 +51,16 @@ def pretrain(
     # A short run needs few files, and only those are checked before it starts.
     drawn = rng.permutation(len(paths))[: steps and steps * BATCH_SIZE]
     clips = identify_clips(pd.DataFrame({"path": [paths[index] for index in drawn]}, dtype=object))
-    autoencoder, losses = train_on_stream(list(clips["path"]), steps, rng, place)
+    sounds = hashlib.sha256(str((len(paths), list(clips["sound"]))).encode()).hexdigest()[:16]
+    identity = {
+        "steps": steps,
+        "seed": seed,
+        "the audio's checksum": sounds,
+        "fastser": __version__,
+    }
+    checkpoint = Checkpoint(folder / "checkpoint-autoencoder.safetensors", identity)
+    autoencoder, losses = train_on_stream(list(clips["path"]), steps, rng, place, checkpoint)
     facts = {"fastser_version": __version__, "steps": len(losses), "seed": seed}
     write_autoencoder(folder, autoencoder, clips["sound"], facts)
+    checkpoint.discard()
     return losses

@@ -1,12 +1,12 @@
 """Teaches the autoencoder to rebuild speech, before the rest of the network trains."""
 
-from collections.abc import Iterable
-
 import torch
 
 from fastser.models import Autoencoder
 from fastser.nn import Clips
+from fastser.training.checkpoint import Snapshot
 from fastser.training.divergence import LossLog
+from fastser.training.groups import join_groups, load_moments, moments_of, take_group
 from fastser.training.runtime import autocast
 
 BATCH_SIZE = 8
@@ -31,10 +31,11 @@ class Pretraining:
         self.optimizer.zero_grad()
         self.autoencoder.requires_grad_(False)
 
+    def snapshot(self) -> Snapshot:
+        groups = {"model": self.autoencoder.state_dict(), "optimizer": moments_of(self.optimizer)}
+        return Snapshot({"losses": self.losses.read()}, join_groups(groups))
 
-def pretrain(autoencoder: Autoencoder, batches: Iterable[Clips], precision: str) -> list[float]:
-    """Take one step on each batch of spectrograms, freeze the weights, and return the losses."""
-    pretraining = Pretraining(autoencoder, precision)
-    for clips in batches:
-        pretraining.train_step(clips)
-    return pretraining.losses.read()
+    def restore(self, snapshot: Snapshot) -> None:
+        self.losses.extend(snapshot.values["losses"])
+        self.autoencoder.load_state_dict(take_group(snapshot.arrays, "model"))
+        load_moments(self.optimizer, take_group(snapshot.arrays, "optimizer"))

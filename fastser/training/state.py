@@ -1,10 +1,7 @@
 """All that training changes, and how it becomes arrays and JSON and back."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -12,6 +9,7 @@ from fastser.models import ADoGT
 from fastser.training.checkpoint import Snapshot
 from fastser.training.divergence import LossLog
 from fastser.training.domain_accuracy import DomainAccuracy
+from fastser.training.groups import join_groups, load_moments, moments_of, take_group
 from fastser.training.objective import Objective
 from fastser.training.pretraining import Pretraining
 
@@ -46,19 +44,14 @@ class TrainingState:
         groups = {
             "model": self.model.state_dict(),
             "objective": self.objective.state_dict(),
-            "optimizer": _moments(self.optimizer),
+            "optimizer": moments_of(self.optimizer),
             "best_weights": self.best_weights,
             "domain_counts": self.domain_accuracy.counts,
         }
         if self.pretraining:
             values["pretraining_losses"] = self.pretraining.losses.read()
-            groups["pretraining"] = _moments(self.pretraining.optimizer)
-        arrays = {
-            f"{group}/{name}": tensor.cpu().contiguous().numpy()
-            for group, tensors in groups.items()
-            for name, tensor in tensors.items()
-        }
-        return Snapshot(values, arrays)
+            groups["pretraining"] = moments_of(self.pretraining.optimizer)
+        return Snapshot(values, join_groups(groups))
 
     def restore(self, snapshot: Snapshot) -> None:
         """Take an untrained state to where the same run's `snapshot` was made."""
@@ -67,39 +60,13 @@ class TrainingState:
         self.step = values["step"]
         self.losses.extend(values["losses"])
         self.validation_uars = dict(values["validation_uars"])
-        saved = _group(arrays, "domain_counts")
+        saved = take_group(arrays, "domain_counts")
         counts = {head: saved[head].to(device) for head in self.model.domain_heads if head in saved}
         self.domain_accuracy = DomainAccuracy(values["domain_accuracy"], counts)
-        self.model.load_state_dict(_group(arrays, "model"))
-        self.objective.load_state_dict(_group(arrays, "objective"))
-        _load_moments(self.optimizer, _group(arrays, "optimizer"))
-        self.best_weights = _group(arrays, "best_weights")
+        self.model.load_state_dict(take_group(arrays, "model"))
+        self.objective.load_state_dict(take_group(arrays, "objective"))
+        load_moments(self.optimizer, take_group(arrays, "optimizer"))
+        self.best_weights = take_group(arrays, "best_weights")
         if self.pretraining:
             self.pretraining.losses.extend(values["pretraining_losses"])
-            _load_moments(self.pretraining.optimizer, _group(arrays, "pretraining"))
-
-
-def _group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, Tensor]:
-    return {
-        name.removeprefix(f"{group}/"): torch.tensor(array)
-        for name, array in arrays.items()
-        if name.startswith(f"{group}/")
-    }
-
-
-def _moments(optimizer: Optimizer) -> dict[str, Tensor]:
-    return {
-        f"{index}/{name}": moment
-        for index, moments in optimizer.state_dict()["state"].items()
-        for name, moment in moments.items()
-    }
-
-
-def _load_moments(optimizer: Optimizer, moments: Mapping[str, Tensor]) -> None:
-    saved, weights = optimizer.state_dict(), optimizer.param_groups[0]["params"]
-    for key, moment in moments.items():
-        index, name = key.split("/")
-        if moment.ndim:  # Laid out like its weight again, as the layout can decide the rounding.
-            moment = torch.empty_like(weights[int(index)]).copy_(moment)
-        saved["state"].setdefault(int(index), {})[name] = moment
-    optimizer.load_state_dict(saved)
+            load_moments(self.pretraining.optimizer, take_group(arrays, "pretraining"))

@@ -1,6 +1,7 @@
 """Trains an autoencoder on more speech than fits in memory."""
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,25 +10,38 @@ from torch import Tensor
 
 from fastser.models import Autoencoder
 from fastser.nn import Clips
-from fastser.training.pretraining import BATCH_SIZE, pretrain
+from fastser.training.checkpoint import Checkpoint
+from fastser.training.pretraining import BATCH_SIZE, Pretraining
 from fastser.training.runtime import choose_precision, seeded
 from fastser.training.spectrograms import covering_windows, stream_spectrograms
+
+logger = logging.getLogger(__name__)
 
 _BUFFERED_WINDOWS = 256  # 92 MB at most. It keeps a long recording from filling whole batches.
 
 
 def train_on_stream(
-    paths: Sequence[str], steps: int | None, rng: np.random.Generator, device: torch.device
+    paths: Sequence[str],
+    steps: int | None,
+    rng: np.random.Generator,
+    device: torch.device,
+    checkpoint: Checkpoint,
 ) -> tuple[Autoencoder, list[float]]:
     """Train a new autoencoder for `steps`, or for one pass. Return it and each step's loss."""
     with seeded(rng, device):
-        autoencoder = Autoencoder().to(device)
+        run = Pretraining(Autoencoder().to(device), choose_precision("auto", device))
+    if snapshot := checkpoint.read():
+        run.restore(snapshot)
+        logger.warning("Resuming from a checkpoint at step %d", len(run.losses.read()))
     laps = itertools.count() if steps else [0]
     windows = (window for _ in laps for window in _shuffled(_windows(paths, rng), rng))
     groups = iter(lambda: list(itertools.islice(windows, BATCH_SIZE)), [])
-    batches = (Clips.from_list([window.to(device) for window in group]) for group in groups)
-    precision = choose_precision("auto", device)
-    return autoencoder, pretrain(autoencoder, itertools.islice(batches, steps), precision)
+    # A resumed run reads past the batches that it has had: far quicker than training on them.
+    for group in itertools.islice(groups, len(run.losses.read()), steps):
+        run.train_step(Clips.from_list([window.to(device) for window in group]))
+        if checkpoint.due:
+            checkpoint.write(run.snapshot())
+    return run.autoencoder, run.losses.read()
 
 
 def _windows(paths: Sequence[str], rng: np.random.Generator) -> Iterator[Tensor]:

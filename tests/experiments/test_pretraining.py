@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from fastser import InputError, Recognizer
 from fastser.experiments import evaluate, pretrain
-from fastser.training import streaming
+from fastser.training import checkpoint, streaming
 from fastser.training.autoencoder_file import FILE, read_autoencoder
 
 soundfile = pytest.importorskip("soundfile")
@@ -38,6 +38,26 @@ def test_a_seed_fixes_the_weights_and_nothing_is_overwritten_unasked(speech, tmp
     with pytest.raises(InputError, match="already holds an autoencoder"):
         train(seed=1)
     assert train(overwrite=True) == first != train(seed=1, overwrite=True)
+
+
+def test_an_interrupted_run_goes_on_to_the_same_weights(speech, tmp_path, monkeypatch):
+    unbroken = pretrain(speech, tmp_path / "whole", steps=5, device="cpu")
+    write, out = checkpoint.Checkpoint.write, tmp_path / "broken"
+
+    def write_and_stop(*arguments):
+        write(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
+    monkeypatch.setattr(checkpoint.Checkpoint, "write", write_and_stop)
+    for _ in range(5):
+        with pytest.raises(KeyboardInterrupt):
+            pretrain(speech, out, steps=5, device="cpu")
+    with pytest.raises(InputError, match="seed was 0 and is now 1"):
+        pretrain(speech, out, steps=5, seed=1, device="cpu")
+    assert pretrain(speech, out, steps=5, device="cpu") == unbroken
+    assert read_autoencoder(out).checksum == read_autoencoder(tmp_path / "whole").checksum
+    assert [file.name for file in out.iterdir()] == [FILE]
 
 
 def test_few_windows_are_in_memory_at_once(speech, tmp_path, monkeypatch):
