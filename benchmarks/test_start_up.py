@@ -25,6 +25,9 @@ WITH_KERNELS = {
     "predict (adogt)": f"predict adogt {CLIP}",
     "adapt (self-training)": "adapt self-training telephone.csv --out OUT",
     "predict (self-training)": f"predict self-training {CLIP}",
+    "pretrain": "pretrain telephone --steps 1 --out OUT",
+    "reproduce (adogt)": f"reproduce adogt-cross-corpus {CORPORA} --target telephone "
+    f"--task arousal {SET_ONE_STEP} --out OUT",
     "doctor": "doctor",
 }
 
