@@ -20,6 +20,8 @@ from fastser.ops.mutcl.stiefel import polar
 _SINGLE_FROM_FEATURES = 256
 _SINGLE_FROM_TOL = 1e-3
 _SINGLE_FROM_OBJECTIVE = 1e-2
+# The ties multiply the factors' rounding into the gradient: on an H100, by 5e-6 per unit of beta.
+_SINGLE_UP_TO_TIE = 10.0
 
 # One dominant direction, such as a mean left in, makes any gradient look small beside the data's
 # pull. So the descent also goes on while a step gains more than this times `tol` of the objective.
@@ -57,7 +59,8 @@ class Solver:
         xp = namespace(self._X)
         with current_device(self._X):
             wide = self._X.shape[1] >= _SINGLE_FROM_FEATURES
-            if wide and self._normalize and tol >= _SINGLE_FROM_TOL:
+            loose = max(penalties.beta, penalties.lam) <= _SINGLE_UP_TO_TIE
+            if wide and loose and self._normalize and tol >= _SINGLE_FROM_TOL:
                 solution = self._descend(xp.float32, k, penalties, max_iter, tol)
                 history = solution.objective_history
                 stalled = solution.projected_gradient > tol and len(history) <= max_iter
