@@ -8,6 +8,7 @@ from torch import Tensor
 from fastser.errors import InputError
 from fastser.nn import Clips
 from fastser.ops.lengths import checked_lengths
+from fastser.reference.ragged import unpad
 
 BINS = 129
 FRAMES_PER_STEP = 8  # Both encoders halve time three times.
@@ -27,7 +28,7 @@ def as_clips(spec: Tensor | Clips, frames: Tensor | Sequence[int] | None = None)
     frames = [most] * len(values) if frames is None else frames
     count = len(frames) if packed else len(values)
     frames = checked_lengths(frames, count, most, MIN_FRAMES, "frames")
-    return Clips(values, frames) if packed else Clips.from_padded(values, frames)
+    return Clips(values if packed else unpad(values, frames), frames)
 
 
 def standardised_images(clips: Clips) -> Clips:
