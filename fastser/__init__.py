@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fastser.data.corpus import load_corpus
     from fastser.errors import BackendError, InputError
     from fastser.models import ADoGT
-    from fastser.ops.dispatch import use_backend
+    from fastser.ops.backends import use_backend
     from fastser.ops.gated_fusion import gated_fusion
     from fastser.ops.spectrogram import spectrogram
     from fastser.recognizer.recognizer import Recognizer
@@ -52,7 +52,7 @@ _HOMES = {
     "load_corpus": "data.corpus",
     "optimize": "compat",
     "spectrogram": "ops.spectrogram",
-    "use_backend": "ops.dispatch",
+    "use_backend": "ops.backends",
 }
 
 

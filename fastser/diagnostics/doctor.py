@@ -8,7 +8,8 @@ import torch
 
 from fastser.diagnostics.catalog import CASES
 from fastser.diagnostics.equivalence import Comparison, compare, usable_backends
-from fastser.ops.dispatch import KERNEL_BACKENDS, backend_obstacle
+from fastser.ops.backends import KERNEL_BACKENDS
+from fastser.ops.dispatch import backend_obstacle
 from fastser.progress import track
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastser.ops.dispatch import KERNEL_BACKENDS, backend_obstacle, use_backend
+from fastser.ops.backends import KERNEL_BACKENDS, use_backend
+from fastser.ops.dispatch import backend_obstacle
 
 ALL_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _ROUNDING_UNITS = {torch.float64: 64, torch.float32: 8, torch.float16: 1, torch.bfloat16: 1}

@@ -2,8 +2,6 @@
 
 import itertools
 import logging
-import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +18,7 @@ from fastser.experiments.experiment import Experiment, Part, Scope
 from fastser.experiments.folds import Draw, Fold, find_target
 from fastser.experiments.identity import Keys
 from fastser.experiments.results import Task
+from fastser.ops.backends import requested_backend
 from fastser.recognizer.recognizer import require_classes
 
 logger = logging.getLogger(__name__)
@@ -41,7 +40,7 @@ class Plan:
     ) -> None:
         if experiment.seeds < 1:
             raise InputError(f"seeds must be at least 1, not {experiment.seeds}")
-        self.device, self.backend = device, _requested_backend()
+        self.device, self.backend = device, requested_backend()
         self.tasks: dict[str, Task] = {}
         self.steps: list[Step] = []
         target = find_target(corpora, scope.target)
@@ -119,10 +118,3 @@ def _check_pretraining(cells: list[Cell], sounds: dict[str, str]) -> None:
                     f"{folder}: this autoencoder was trained on the test clip {path}. Pretrain "
                     "on other speech: each fit then tunes it on the clips that it may hear"
                 )
-
-
-def _requested_backend() -> str:
-    """The back end to pass on to workers. Until torch is imported, only the variable can ask."""
-    if dispatch := sys.modules.get("fastser.ops.dispatch"):
-        return str(dispatch.requested_backend())
-    return os.environ.get("FASTSER_BACKEND") or "auto"

@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import PackedSequence
 
 from fastser.errors import InputError
 from fastser.nn.clips import Clips
-from fastser.ops.dispatch import choose_backend, requested_backend
+from fastser.ops.backends import requested_backend
+from fastser.ops.dispatch import choose_backend
 from fastser.ops.lstm import lstm_layer
 from fastser.reference.ragged import first_rows, row_index
 

@@ -1,73 +1,25 @@
 """Which back end runs an op: the one asked for, or else the fastest for the input's device."""
 
 import os
-import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
 
-from fastser.errors import BackendError, InputError
+from fastser.errors import BackendError
+from fastser.ops.backends import KERNEL_BACKENDS, requested_backend
 
 Function = TypeVar("Function", bound=Callable[..., object])
-
-
-class Backend(NamedTuple):
-    device: str
-    folder: str
-
-
-# Each is named after the package that it needs.
-KERNEL_BACKENDS = {
-    "numba": Backend(device="cpu", folder="numba"),
-    "triton": Backend(device="cuda", folder="triton"),
-    "cupy": Backend(device="cuda", folder="cuda"),
-}
-BACKENDS = ("auto", "reference", *KERNEL_BACKENDS)
-
-
-class _Request(threading.local):
-    def __init__(self) -> None:
-        self.backend: str | None = None
-
-
-_request = _Request()
 
 
 def _constant_when_compiled(function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
-
-
-@contextmanager
-def use_backend(name: str) -> Iterator[None]:
-    """Run this thread's ops on one back end: "reference", "numba", "triton", "cupy" or "auto".
-
-    `FASTSER_BACKEND` does the same for a whole process. An op raises `BackendError` if the back
-    end cannot run its input. One that has no kernel there, as the spectrogram has none in Triton,
-    chooses as usual.
-    """
-    _check_name(name, "use_backend")
-    previous, _request.backend = _request.backend, name
-    try:
-        yield
-    finally:
-        _request.backend = previous
-
-
-def requested_backend() -> str:
-    """The back end that `use_backend` or `FASTSER_BACKEND` asks for, or "auto"."""
-    if _request.backend is not None:
-        return _request.backend
-    name = os.environ.get("FASTSER_BACKEND") or "auto"
-    _check_name(name, "FASTSER_BACKEND")
-    return name
 
 
 def choose_backend(
@@ -108,11 +60,6 @@ def backend_obstacle(name: str, device_type: str) -> str | None:
 def kernels_for(op: str, backend: str) -> ModuleType:
     """The module that holds `op`'s launchers, imported on first use."""
     return import_module(f"fastser.kernels.{KERNEL_BACKENDS[backend].folder}.{op}")
-
-
-def _check_name(name: str, source: str) -> None:
-    if name not in BACKENDS:
-        raise InputError(f"{source}: unknown back end {name!r}; choose from {', '.join(BACKENDS)}")
 
 
 def needs_standard_operators() -> bool:

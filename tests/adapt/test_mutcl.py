@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastser.adapt import MUTCL
 from fastser.diagnostics.domains import synthetic_domains
 from fastser.errors import BackendError, InputError
-from fastser.ops.dispatch import use_backend
+from fastser.ops.backends import use_backend
 from fastser.ops.mutcl import scatters
 from fastser.reference import mutcl as reference
 

@@ -8,7 +8,7 @@ import fastser
 from fastser import InputError
 from fastser.experiments import evaluate, identity
 from fastser.experiments.folder import Folder
-from fastser.ops.dispatch import requested_backend
+from fastser.ops.backends import requested_backend
 from tests.recognizer.spy import Spy
 
 soundfile = pytest.importorskip("soundfile")

@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+from fastser import use_backend
 from fastser.diagnostics.equivalence import assert_equivalent
 from fastser.diagnostics.ops.spectrogram import CASES
 from fastser.kernels.cuda import spectrogram as launcher
@@ -59,10 +60,10 @@ def test_unchecked_lengths_and_a_misaligned_window_stay_in_bounds(emulate, monke
     emulate()
     monkeypatch.setattr("fastser.ops.waveforms.is_readable", lambda _: False)
     waves, window = torch.randn(4, 700), torch.rand(257)[1:]
-    with dispatch.use_backend("cupy"):
+    with use_backend("cupy"):
         spec = analyse([waves], window, SCALES["power"], None, torch.tensor([-5, 0, 255, 2**62]))
     assert not spec[:3].any()
-    with dispatch.use_backend("reference"):
+    with use_backend("reference"):
         torch.testing.assert_close(spec[3:], analyse([waves[3:]], window, SCALES["power"]))
 
 

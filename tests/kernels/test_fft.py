@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from fastser.kernels.fft_plan import MAX_SIZE, radices
-from fastser.ops.dispatch import use_backend
+from fastser.ops.backends import use_backend
 from fastser.ops.spectrogram import Analysis, analyse
 
 SIZES = [size for size in range(1, MAX_SIZE + 1) if radices(size)]

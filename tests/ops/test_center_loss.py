@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 import fastser
 from fastser.diagnostics.equivalence import Case, assert_equivalent
 from fastser.diagnostics.ops.center_loss import inputs, loss_and_moved_centers
+from fastser.ops.backends import requested_backend
 from fastser.ops.center_loss import center_loss, center_statistics, move_centers
-from fastser.ops.dispatch import kernels_for, requested_backend
+from fastser.ops.dispatch import kernels_for
 from fastser.reference import center_loss as reference
 from tests.ops.strategies import center_loss_cases
 

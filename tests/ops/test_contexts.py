@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from fastser.diagnostics.catalog import CASES
 from fastser.diagnostics.equivalence import assert_equivalent, evaluate
-from fastser.ops.dispatch import KERNEL_BACKENDS, use_backend
+from fastser.ops.backends import KERNEL_BACKENDS, use_backend
 
 FIRST_CASES = list({case.op: case for case in reversed(CASES)}.values())
 CPU_CASES = [case for case in FIRST_CASES if "numba" in case.backends]

@@ -7,7 +7,8 @@ from torch.autograd import forward_ad
 
 import fastser
 from fastser.ops import dispatch
-from fastser.ops.dispatch import choose_backend, use_backend
+from fastser.ops.backends import use_backend
+from fastser.ops.dispatch import choose_backend
 
 CPU, CUDA, MPS = map(torch.device, ["cpu", "cuda", "mps"])
 KERNELS = ("numba", "triton")

@@ -5,7 +5,7 @@ import torch
 
 from fastser.diagnostics.catalog import CASES
 from fastser.diagnostics.equivalence import assert_equivalent, evaluate
-from fastser.ops.dispatch import KERNEL_BACKENDS
+from fastser.ops.backends import KERNEL_BACKENDS
 
 RUNS = [
     pytest.param(
