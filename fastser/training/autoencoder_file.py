@@ -5,18 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 import torch
 
-from fastser.atomic import atomic_file
 from fastser.errors import InputError
 from fastser.models import Autoencoder
-from fastser.training.checkpoint import checksum
+from fastser.training.array_file import ArrayFile
 
 FILE = "autoencoder.safetensors"
 
-_FORMAT = {"format": "fastser-autoencoder", "format_version": "1"}
+_FORMAT = "fastser-autoencoder"
 _SOUNDS = "heard_sounds"
 
 
@@ -33,9 +30,7 @@ def write_autoencoder(
     weights = autoencoder.state_dict()
     arrays = {name: weight.cpu().contiguous().numpy() for name, weight in weights.items()}
     arrays[_SOUNDS] = np.frombuffer(bytes.fromhex("".join(sounds)), np.uint8).reshape(-1, 32)
-    header = {name: str(fact) for name, fact in facts.items()} | {"checksum": checksum(arrays)}
-    with atomic_file(folder / FILE) as draft:
-        draft.write_bytes(safetensors.numpy.save(arrays, header | _FORMAT))
+    ArrayFile(folder / FILE, _FORMAT).write(arrays, {name: str(f) for name, f in facts.items()})
 
 
 def read_autoencoder(folder: Path) -> Pretrained:
@@ -43,16 +38,7 @@ def read_autoencoder(folder: Path) -> Pretrained:
     file = folder / FILE
     if not file.is_file():
         raise InputError(f"{folder}: holds no {FILE}, which `fastser pretrain` writes")
-    try:
-        with safetensors.safe_open(file, "numpy") as stream:
-            header = stream.metadata() or {}
-            if not _FORMAT.items() <= header.items():
-                raise InputError(f"{file}: was not written by fastser, or by a newer one")
-            arrays = {name: stream.get_tensor(name) for name in stream.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{file}: is truncated or damaged ({error})") from None
-    if header.get("checksum") != checksum(arrays):
-        raise InputError(f"{file}: is damaged: its checksum does not match")
+    arrays, header = ArrayFile(file, _FORMAT).read()
     sounds = {row.tobytes().hex() for row in arrays.pop(_SOUNDS)}
     return Pretrained(arrays, sounds, header["checksum"])
 

@@ -1,24 +1,20 @@
 """Unfinished runs on disk. Each is one safetensors file, whose header holds the JSON."""
 
-import hashlib
 import json
 import shutil
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from fastser.atomic import atomic_file
 from fastser.errors import InputError
+from fastser.training.array_file import ArrayFile
 
 SECONDS_BETWEEN_WRITES = 30.0
 
-_FORMAT = {"format": "fastser-checkpoint", "format_version": "1"}
+_ADVICE = ". To start afresh, delete it or choose another folder"
 
 
 class Snapshot(NamedTuple):
@@ -35,6 +31,7 @@ class Checkpoint:
 
     def __init__(self, file: Path, identity: Mapping[str, Any]) -> None:
         self.file = file
+        self._stored = ArrayFile(file, "fastser-checkpoint", _ADVICE)
         self._identity = dict(identity)
         self._written_at = time.monotonic()
 
@@ -49,27 +46,15 @@ class Checkpoint:
             shutil.rmtree(draft.parent)
         if not self.file.exists():
             return None
-        with self._opened() as stream:
-            header = stream.metadata()
-            arrays = {name: stream.get_tensor(name) for name in stream.keys()}  # noqa: SIM118
-        if header.get("checksum") != checksum(arrays, header.get("values", "")):
-            raise self._refusal("is damaged: its checksum does not match")
+        self._require_own()
+        arrays, header = self._stored.read()
         return Snapshot(json.loads(header["values"]), arrays)
 
     def write(self, snapshot: Snapshot) -> None:
         """Replace the file in one step, or leave it as it was."""
         self._require_own()
-        values = json.dumps(snapshot.values)
-        header = {
-            "identity": json.dumps(self._identity),
-            "values": values,
-            "checksum": checksum(snapshot.arrays, values),
-        }
-        try:
-            with atomic_file(self.file) as draft:
-                draft.write_bytes(safetensors.numpy.save(snapshot.arrays, header | _FORMAT))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.file)) from error
+        header = {"identity": json.dumps(self._identity), "values": json.dumps(snapshot.values)}
+        self._stored.write(snapshot.arrays, header)
         self._written_at = time.monotonic()
 
     def discard(self) -> None:
@@ -80,33 +65,20 @@ class Checkpoint:
         self.file.unlink(missing_ok=True)
 
     def _require_own(self) -> None:
-        if self.file.exists():
-            with self._opened():
-                pass
-
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
+        if not self.file.exists():
+            return
         try:
-            with safetensors.safe_open(self.file, "numpy") as stream:
-                header = stream.metadata() or {}
-                if not _FORMAT.items() <= header.items():
-                    raise self._refusal("was not written by fastser, or by a newer one")
-                if changes := self._changes(json.loads(header["identity"])):
-                    raise self._refusal(f"is the checkpoint of another run ({changes})")
-                yield stream
-        except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
-            raise self._refusal(f"is truncated or damaged ({error})") from None
+            saved = json.loads(self._stored.header()["identity"])
+        except (json.JSONDecodeError, KeyError) as error:
+            raise self._stored.refusal(f"is truncated or damaged ({error})") from None
+        if changes := self._changes(saved):
+            raise self._stored.refusal(f"is the checkpoint of another run ({changes})")
 
     def _changes(self, saved: Mapping[str, Any]) -> str:
         return "; ".join(
             f"{name} was {saved.get(name)!r} and is now {value!r}"
             for name, value in self._identity.items()
             if saved.get(name) != value
-        )
-
-    def _refusal(self, problem: str) -> InputError:
-        return InputError(
-            f"{self.file}: {problem}. To start afresh, delete it or choose another folder"
         )
 
 
@@ -131,10 +103,3 @@ class Checkpoints:
 
 def holds_checkpoint(folder: Path) -> bool:
     return any(folder.glob("checkpoint-*.safetensors"))
-
-
-def checksum(arrays: Mapping[str, np.ndarray], text: str = "") -> str:
-    digest = hashlib.sha256(text.encode())
-    for name in sorted(arrays):
-        digest.update(name.encode() + arrays[name].tobytes())
-    return digest.hexdigest()

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fastser.data import map_audio
+from fastser.training.array_file import checksum
 from fastser.training.autoencoder_file import read_autoencoder
-from fastser.training.checkpoint import checksum
 from fastser.training.dataset import Dataset
 from fastser.training.settings import TrainingSettings
 from fastser.version import __version__
