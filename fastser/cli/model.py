@@ -113,13 +113,8 @@ def predict(
     skip_broken: options.SkipBroken = False,
 ) -> None:
     """Print each recording's emotion and class probabilities as CSV."""
-    from fastser.data.audit import usable_paths
-    from fastser.data.corpus import list_recordings
-
     recognizer = fastser.Recognizer.load(model, device)
-    paths = list_recordings(audio)
-    if skip_broken:
-        paths = usable_paths(paths)
+    paths = options.recordings(audio, skip_broken)
     classes = recognizer.classes_
     rows = [
         [path, classes[row.argmax()], *(f"{probability:.6f}" for probability in row)]

@@ -83,6 +83,15 @@ def usable_corpora(paths: list[Path], labelled: bool = True) -> "pd.DataFrame":
     return usable_clips(load_corpora(paths, labelled))
 
 
+def recordings(audio: list[Path], skip_broken: bool) -> list[str]:
+    """Every recording in folders, manifests and files, or only the usable ones."""
+    from fastser.data.audit import usable_paths
+    from fastser.data.corpus import list_recordings
+
+    paths = list_recordings(audio)
+    return usable_paths(paths) if skip_broken else paths
+
+
 def describe_seeds(seeds: int) -> str:
     return f"mean and deviation over {seeds} seeds" if seeds > 1 else "one seed (see --seeds)"
 

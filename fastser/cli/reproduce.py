@@ -36,6 +36,7 @@ def reproduce(
     settings: options.Settings = None,
     device: options.Device = None,
     jobs: options.Jobs = None,
+    skip_broken: options.SkipBroken = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run an experiment of the ADoGT paper or the MUTCL poster on these corpora."""
@@ -43,7 +44,7 @@ def reproduce(
 
     results = fastser.experiments.reproduce(
         experiment,
-        corpora,
+        options.usable_corpora(corpora) if skip_broken else corpora,
         target=target,
         tasks=task,
         classes=options.parse_classes(classes),
@@ -69,11 +70,13 @@ def pretrain(
     ] = None,
     seed: options.Seed = 0,
     device: options.Device = None,
+    skip_broken: options.SkipBroken = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train ADoGT's autoencoder on unlabelled speech."""
+    paths = options.recordings(audio, skip_broken)
     losses = fastser.experiments.pretrain(
-        audio, out, steps=steps, seed=seed, device=device, overwrite=overwrite
+        paths, out, steps=steps, seed=seed, device=device, overwrite=overwrite
     )
     say(
         f"Reconstruction error: {losses[0]:.3f} at first, and "

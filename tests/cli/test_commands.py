@@ -19,7 +19,7 @@ from fastser.diagnostics import demo, doctor
 from fastser.diagnostics.catalog import CASES
 from fastser.diagnostics.contest import OURS, Standing
 from fastser.experiments.papers import EXPERIMENTS
-from fastser.ops.dispatch import requested_backend
+from fastser.ops.backends import requested_backend
 from tests.recognizer.spy import register_spy
 
 soundfile = pytest.importorskip("soundfile")
@@ -122,6 +122,8 @@ def test_bad_input_is_one_line_and_a_failure(run, line, cause):
         "train hall.csv --unlabelled studio --method spy --out other",
         "adapt model studio --out other",
         "evaluate studio.csv hall.csv --method spy --no-baseline --out results",
+        "reproduce adogt-multi-corpus studio.csv hall.csv --task arousal --set steps=1 --out all",
+        "pretrain studio --steps 8 --out autoencoder",
     ],
 )
 def test_broken_files_are_skipped_only_on_request_and_each_is_named(run, line):
