@@ -16,7 +16,7 @@ from fastser.data.labels import select_task
 from fastser.destination import require_writable
 from fastser.errors import InputError
 from fastser.recognizer.device import choose_device
-from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method
+from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method, setting_names
 from fastser.recognizer.selection import fit_method
 from fastser.recognizer.storage import Description, read_model, write_model
 from fastser.training.checkpoint import Checkpoints
@@ -146,6 +146,11 @@ class Recognizer:
                 saved.method, task=saved.task, seed=saved.seed, device=device, **saved.settings
             )
             method = recognizer._unfitted_method()
+            # Today's default may not be what the model was trained with.
+            if missing := [
+                name for name in setting_names(saved.method) if name not in saved.settings
+            ]:
+                raise InputError(f"it does not record the setting {missing[0]!r}")
             method.restore(State(saved.state, arrays))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(

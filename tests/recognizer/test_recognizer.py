@@ -150,6 +150,7 @@ def edit(**changes):
         (edit(classes=None), "is damaged"),
         (edit(method="os:system"), "cannot restore.*unknown method"),
         (edit(settings={"from_the_future": 1}), "cannot restore.*from_the_future"),
+        (edit(settings={}), "cannot restore.*does not record the setting"),
     ],
 )
 def test_a_damaged_foreign_or_newer_model_is_explained(model, damage, message):
