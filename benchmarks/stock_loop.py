@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.utils.data import DataLoader, Dataset
 
 from fastser.diagnostics.stock import StockADoGT
+from fastser.training.conditioning import condition  # Plain NumPy, so both sides share it.
 
 WINDOW = torch.hamming_window(256, periodic=False)
 MOST_SAMPLES = 89_728  # 700 frames. The rest of a longer clip is dropped.
@@ -15,7 +16,7 @@ def read_spectrogram(path):
     """(at most 700, 129), from a 16 kHz mono file."""
     wave = torch.from_numpy(soundfile.read(path, dtype="float32", frames=MOST_SAMPLES)[0])
     spectrum = torch.stft(wave, 256, 128, window=WINDOW, center=False, return_complex=True)
-    return (spectrum.abs() + 1e-6).log().T
+    return condition((spectrum.abs() + 1e-6).log().T)
 
 
 class Recordings(Dataset):

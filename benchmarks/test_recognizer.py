@@ -34,7 +34,8 @@ def recognizer(emodb):
 def test_epoch(race, emodb):
     """Both sides build a model, read the files, train on each clip once and validate.
 
-    Neither trains the autoencoder, and in a first epoch nothing cached is used twice.
+    Neither trains the autoencoder, and in a first epoch nothing cached is used twice. Both take
+    whole clips, where our default window would save work; only ours augments them.
     """
     table = emodb.groupby("speaker").head(CLIPS_PER_SPEAKER)
     # With classes of one size, balanced batches hold each clip exactly once.
@@ -45,6 +46,7 @@ def test_epoch(race, emodb):
         device="cpu",
         steps=len(training) // BATCH_SIZE,
         batch_size=BATCH_SIZE,
+        window=700,
         autoencoder_steps=0,
         precision="float32",
     )

@@ -55,7 +55,8 @@ class NetworkMethod(Method):
 
     @torch.inference_mode()
     def predict_proba(self, paths: Sequence[str]) -> np.ndarray:
-        return predict_clips(self.model, enumerate(stream_spectrograms(paths, "Predicting")))
+        spectrograms = stream_spectrograms(paths, self.settings.conditioning, "Predicting")
+        return predict_clips(self.model, spectrograms)
 
     def state(self) -> State:
         weights = self.model.state_dict()

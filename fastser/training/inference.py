@@ -1,6 +1,6 @@
 """Class probabilities for a stream of clips of any length."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -9,48 +9,38 @@ from torch import Tensor
 from fastser.models import ADoGT
 from fastser.nn import Clips
 from fastser.training.spectrograms import covering_windows
-from fastser.training.store import Window, pack
 
 _BATCH_FRAMES = 16_384
 
-LatentSource = Callable[[ADoGT, Sequence[Window]], Clips | None]
-
 
 @torch.no_grad()
-def predict_clips(
-    model: ADoGT,
-    spectrograms: Iterable[tuple[int, Tensor]],
-    latent: LatentSource = lambda model, windows: None,
-) -> np.ndarray:
+def predict_clips(model: ADoGT, spectrograms: Iterable[Tensor]) -> np.ndarray:
     """Return (clips, classes) probabilities, each clip's the mean over its windows.
 
     Only one batch is held at a time. It runs in float32, because in bfloat16 rounding would let a
     clip's batch show in its result.
-
-    Args:
-        spectrograms: Each clip's number, rising, with all its frames (frames, 129).
-        latent: Gives the frozen encoder's output where that is already known.
     """
     if model.training:  # Walking the modules would add a tenth to the time of one clip.
         model.eval()
     device = next(model.parameters()).device
     owners, probabilities = [], []
-    for windows in _batches(spectrograms):
-        clips = pack(windows).to(device)
-        probabilities.append(model(clips, latent=latent(model, windows)).logits.softmax(-1))
-        owners += [window.clip for window in windows]
+    for clips, windows in _batches(spectrograms):
+        probabilities.append(model(Clips.from_list(windows).to(device)).logits.softmax(-1))
+        owners += clips
     _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
     return np.add.reduceat(torch.cat(probabilities).cpu().numpy(), firsts) / counts[:, None]
 
 
-def _batches(spectrograms: Iterable[tuple[int, Tensor]]) -> Iterator[list[Window]]:
-    batch, frames = [], 0
-    for clip, spec in spectrograms:
+def _batches(spectrograms: Iterable[Tensor]) -> Iterator[tuple[list[int], list[Tensor]]]:
+    """Windows (at most 700, 129), after the number of the clip that each comes from."""
+    clips, windows, frames = [], [], 0
+    for clip, spec in enumerate(spectrograms):
         for window in covering_windows(len(spec)):
-            batch.append(Window(clip, spec[window]))
-            frames += len(batch[-1].spec)
+            clips.append(clip)
+            windows.append(spec[window])
+            frames += len(windows[-1])
             if frames >= _BATCH_FRAMES:
-                yield batch
-                batch, frames = [], 0
-    if batch:
-        yield batch
+                yield clips, windows
+                clips, windows, frames = [], [], 0
+    if windows:
+        yield clips, windows

@@ -15,6 +15,9 @@ _RANGES = {
     "learning_rate": (1e-12, math.inf),
     "validate_every": (1, math.inf),
     "patience": (1, math.inf),
+    "window": (8, 700),
+    "tempo": (0, 1),
+    "warp": (0, 1),
     "center_scale": (0, math.inf),
     "center_alpha": (0, 1),
     "domain_weight": (0, math.inf),
@@ -34,6 +37,11 @@ class TrainingSettings:
     learning_rate: float = 1.0
     validate_every: int = 50
     patience: int = 12
+
+    conditioning: bool = True
+    window: int = 128
+    tempo: float = 0.15
+    warp: float = 0.15
 
     center_scale: float = 1 / 16
     center_alpha: float = 0.5

@@ -10,18 +10,21 @@ from fastser.data.decoding import process_audio, report_problems
 from fastser.errors import InputError
 from fastser.models import MIN_FRAMES
 from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, spectrogram
+from fastser.training.conditioning import condition
 
 MAX_FRAMES = 700
 MIN_SAMPLES = N_FFT + (MIN_FRAMES - 1) * HOP_LENGTH
 
 
-def read_spectrogram(path: str) -> Tensor:
-    """Return every frame (frames, 129) of a recording that is known to be usable."""
-    return _whole_spectrogram(read_audio(path))
+def read_spectrogram(path: str, conditioning: bool) -> Tensor:
+    """Return the spectrogram (frames, 129) of a recording that is known to be usable."""
+    return _whole_spectrogram(read_audio(path), conditioning)
 
 
-def stream_spectrograms(paths: Sequence[str], description: str) -> Iterator[Tensor]:
-    """Yield every frame (frames, 129) of each recording in turn, on the host.
+def stream_spectrograms(
+    paths: Sequence[str], conditioning: bool, description: str
+) -> Iterator[Tensor]:
+    """Yield the spectrogram (frames, 129) of each recording in turn, on the host.
 
     After a broken file the others are only checked, and one error then lists all that failed.
     """
@@ -32,19 +35,13 @@ def stream_spectrograms(paths: Sequence[str], description: str) -> Iterator[Tens
         outcomes.append(outcome)
         if waveform is not None:
             try:
-                spec = _whole_spectrogram(waveform)
+                spec = _whole_spectrogram(waveform, conditioning)
             except InputError as error:
                 outcome.problem = f"{outcome.path}: {error}"
         broken = broken or outcome.problem is not None
         if not broken:
             yield spec
     report_problems(outcomes)
-
-
-def random_window(frames: int, rng: np.random.Generator) -> slice:
-    """A window anywhere in a long clip; the whole of a short one."""
-    start = int(rng.integers(frames - MAX_FRAMES + 1)) if frames > MAX_FRAMES else 0
-    return slice(start, start + MAX_FRAMES)
 
 
 def covering_windows(frames: int) -> list[slice]:
@@ -54,11 +51,11 @@ def covering_windows(frames: int) -> list[slice]:
     return [slice(start, start + MAX_FRAMES) for start in starts]
 
 
-def _whole_spectrogram(waveform: np.ndarray) -> Tensor:
+def _whole_spectrogram(waveform: np.ndarray, conditioning: bool) -> Tensor:
     if len(waveform) < MIN_SAMPLES:
         raise InputError(
             f"too short: {len(waveform)} samples at 16 kHz, and a network needs "
             f"{MIN_SAMPLES} ({1000 * MIN_SAMPLES // SAMPLE_RATE} ms)"
         )
     spec, _ = spectrogram(waveform[None], max_frames=None)
-    return spec[0]
+    return condition(spec[0]) if conditioning else spec[0]

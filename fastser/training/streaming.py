@@ -47,7 +47,7 @@ def train_on_stream(
 def _windows(paths: Sequence[str], rng: np.random.Generator) -> Iterator[Tensor]:
     """Every window (at most 700, 129) of each recording, with the recordings in a random order."""
     order = [paths[index] for index in rng.permutation(len(paths))]
-    for spec in stream_spectrograms(order, "Pretraining"):
+    for spec in stream_spectrograms(order, conditioning=True, description="Pretraining"):
         for window in covering_windows(len(spec)):
             yield spec[window].clone()  # A view would keep the whole recording alive.
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fastser.data.metrics import uar
 from fastser.errors import InputError
 from fastser.progress import progress_bar, track
+from fastser.training.augmentation import random_views
 from fastser.training.autoencoder_file import load_autoencoder
 from fastser.training.checkpoint import Checkpoint
 from fastser.training.dataset import Dataset
@@ -25,7 +26,7 @@ from fastser.training.runtime import autocast, choose_precision, seeded
 from fastser.training.sampling import Sampler
 from fastser.training.settings import TrainingSettings
 from fastser.training.state import TrainingState
-from fastser.training.store import ClipStore, pack
+from fastser.training.store import ClipStore
 from fastser.training.variants import Variant, build_model
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class _Draw(IntEnum):
     SOURCE = auto()
     TARGET = auto()
     STEP = auto()
+    PRETRAINING_STEP = auto()
 
 
 class Trainer:
@@ -66,7 +68,8 @@ class Trainer:
             )
         self.device = torch.device(device)
         self.precision = choose_precision(settings.precision, self.device)
-        self.store = ClipStore(data.paths, settings.cache_megabytes * 2**20, self.device)
+        budget = settings.cache_megabytes * 2**20
+        self.store = ClipStore(data.paths, settings.conditioning, budget, self.device)
 
         self.samplers = [Sampler(data.class_pools, settings.batch_size, self._rng(_Draw.SOURCE))]
         if len(targets := data.target_pool):
@@ -84,7 +87,7 @@ class Trainer:
         pretraining = Pretraining(model.autoencoder, self.precision) if model.autoencoder else None
         self.state = TrainingState(model, objective, optimizer, pretraining)
         self._replica: nn.Module = model
-        resume(checkpoint, self.state, self.store)
+        resume(checkpoint, self.state)
 
     def run(self) -> TrainingState:
         """Train until the budget or the patience runs out, and leave the best weights in place."""
@@ -98,7 +101,7 @@ class Trainer:
                 self.train_step()
                 if state.step % settings.validate_every == 0 or state.step == settings.steps:
                     bar.update(task, description=f"Training (held-out UAR {self.validate():.1f})")
-                save_if_due(self.checkpoint, state, self.store, self._finished())
+                save_if_due(self.checkpoint, state, self._finished())
                 bar.advance(task)
         state.model.load_state_dict(state.best_weights)
         return state
@@ -113,13 +116,12 @@ class Trainer:
 
         clips = np.concatenate([sampler.batch(state.step) for sampler in self.samplers])
         share = self.processes.share(len(clips))
-        windows, clips = list(self.store.random_windows(clips, rng, share)), clips[share]
-        latent = self.store.latent(model, windows)
+        views, clips = random_views(self.store, clips, self.settings, rng, share), clips[share]
         labels = self._to_device(self.data.labels[clips])
         domains = {name: self._to_device(of[clips]) for name, of in self.data.domains.items()}
 
         with seeded(self.processes.own(rng), self.device), autocast(self.precision, self.device):
-            output = self._replica(pack(windows), latent=latent)
+            output = self._replica(views)
             loss = state.objective(output, labels, domains)
         state.domain_accuracy.add(output.domain_logits, domains)
         state.losses.add(self.processes.sum(loss) / self.processes.count)
@@ -148,8 +150,7 @@ class Trainer:
         held_out = self.data.validation_clips
         if not (share := held_out[self.processes.share(len(held_out))]):
             return np.empty((0, self.data.num_classes))
-        clips = ((clip, self.store.spectrogram(clip)) for clip in share)
-        return predict_clips(self.state.model, clips, self.store.latent)
+        return predict_clips(self.state.model, map(self.store.spectrogram, share))
 
     def _finished(self) -> bool:
         state = self.state
@@ -158,15 +159,15 @@ class Trainer:
 
     def _pretrain(self, pretraining: Pretraining) -> None:
         """Train the autoencoder on source and target clips. Each process takes whole batches."""
-        rng = self._rng(_Draw.PRETRAINING)
-        sampler = Sampler([np.arange(len(self.data.labels))], PRETRAINING_BATCH_SIZE, rng)
-        taken = len(pretraining.losses.read())
-        for step in track(range(self.settings.autoencoder_steps), "Training the autoencoder"):
-            # Steps that were taken before a resumption still draw their random numbers.
-            share = slice(0 if step < taken else None)
-            if windows := list(self.store.random_windows(sampler.batch(step), rng, share)):
-                pretraining.train_step(pack(windows))
-                save_if_due(self.checkpoint, self.state, self.store)
+        clips = np.arange(len(self.data.labels))
+        sampler = Sampler([clips], PRETRAINING_BATCH_SIZE, self._rng(_Draw.PRETRAINING))
+        steps = range(len(pretraining.losses.read()), self.settings.autoencoder_steps)
+        for step in track(steps, "Training the autoencoder"):
+            rng = self._rng(_Draw.PRETRAINING_STEP, step)
+            pretraining.train_step(
+                random_views(self.store, sampler.batch(step), self.settings, rng)
+            )
+            save_if_due(self.checkpoint, self.state)
         pretraining.losses.read()
 
     def _rng(self, draw: _Draw, step: int = 0) -> np.random.Generator:

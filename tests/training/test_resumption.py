@@ -47,7 +47,6 @@ def test_a_run_broken_at_every_step_ends_bit_for_bit_alike(
     scores = itertools.cycle([80, 70, 75])
     monkeypatch.setattr(trainer_module, "uar", lambda truth, predicted: next(scores))
     settings = {"steps": 9, "validate_every": 2, "patience": 2, "reversal": "ramp"}
-    settings["batch_size"] = 12  # So that clips come again, and their kept encodings count.
     unbroken = make_trainer(labelled=corpus, **settings).run()
     resumed, starts = None, 0
     while resumed is None:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastser.training.sampling import Sampler
-from fastser.training.spectrograms import covering_windows, random_window
+from fastser.training.spectrograms import covering_windows
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=5), st.integers(1, 12), st.integers(0, 99))
@@ -35,9 +35,3 @@ def test_the_fewest_full_windows_cover_a_clip(frames):
     assert set().union(*windows) == set(range(frames))
     assert {len(window) for window in windows} == {min(frames, 700)}
     assert (len(windows) - 1) * 700 < frames
-
-
-def test_a_random_window_can_start_wherever_it_fits():
-    rng = np.random.default_rng(0)
-    assert {random_window(703, rng).start for _ in range(50)} == {0, 1, 2, 3}
-    assert random_window(700, rng) == random_window(8, rng) == slice(0, 700)
