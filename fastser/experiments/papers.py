@@ -24,7 +24,6 @@ _HEADS = [
         for also in ("", "+elicitation")
     ),
 ]
-_NEVER_STOP_EARLY = 10**9
 _EQUAL_WEIGHTS = 1e3  # Errors lie in [0, 1], so this gamma keeps the weights within 0.0005.
 _ALL_SPEAKERS = "All corpora together, tested on unseen speakers"
 _PAIRS = "From one corpus to another"
@@ -40,7 +39,7 @@ def _gender_head(method: str, weight: float) -> Candidate:
         "domains": "gender",
         "domain_weight": weight,
         "reversal": "constant",
-        "patience": _NEVER_STOP_EARLY,
+        "patience": 0,
     }
     return Candidate(method, settings, label=f"{method}, weight {weight}")
 

@@ -36,20 +36,21 @@ class NetworkMethod(Method):
         state = trainer.run()
         self.model = state.model
         self._sizes = {"num_classes": data.num_classes, "head_sizes": data.head_sizes}
+        kept_step = state.best_step if self.settings.patience else state.step
         self.summary = {
-            "validation_uar": state.validation_uars[state.best_step],
-            "best_step": state.best_step,
+            "validation_uar": state.validation_uars[kept_step],
+            "kept_step": kept_step,
             "steps_run": state.step,
             "domain_heads": list(data.domains),
             "domain_accuracy": state.domain_accuracy.curves,
             "precision": trainer.precision,
         }
         logger.info(
-            "%s: UAR %.1f on %d held-out source clips, the best at step %d of %d",
+            "%s: UAR %.1f on %d held-out source clips, with the weights of step %d of %d",
             self.name,
             self.summary["validation_uar"],
             len(data.validation_labels),
-            state.best_step,
+            kept_step,
             state.step,
         )
 

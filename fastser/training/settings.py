@@ -14,7 +14,7 @@ _RANGES = {
     "unlabelled_batch_size": (0, 4096),
     "learning_rate": (1e-12, math.inf),
     "validate_every": (1, math.inf),
-    "patience": (1, math.inf),
+    "patience": (0, math.inf),
     "window": (8, 700),
     "tempo": (0, 1),
     "warp": (0, 1),
@@ -36,7 +36,7 @@ class TrainingSettings:
     unlabelled_batch_size: int = 16
     learning_rate: float = 1.0
     validate_every: int = 50
-    patience: int = 12
+    patience: int = 0
 
     conditioning: bool = True
     window: int = 128

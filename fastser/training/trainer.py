@@ -1,4 +1,4 @@
-"""The training loop: a budget of steps, with early stopping on held-out source speakers."""
+"""The training loop: a budget of steps, with checks on held-out source speakers."""
 
 import logging
 from enum import IntEnum, auto
@@ -90,7 +90,7 @@ class Trainer:
         resume(checkpoint, self.state)
 
     def run(self) -> TrainingState:
-        """Train until the budget or the patience runs out, and leave the best weights in place."""
+        """Train until the budget or the patience runs out. Early stopping restores the best."""
         state, settings = self.state, self.settings
         if state.pretraining and state.step == 0:
             self._pretrain(state.pretraining)
@@ -103,7 +103,8 @@ class Trainer:
                     bar.update(task, description=f"Training (held-out UAR {self.validate():.1f})")
                 save_if_due(self.checkpoint, state, self._finished())
                 bar.advance(task)
-        state.model.load_state_dict(state.best_weights)
+        if settings.patience:
+            state.model.load_state_dict(state.best_weights)
         return state
 
     def train_step(self) -> None:
@@ -131,7 +132,7 @@ class Trainer:
         state.step += 1
 
     def validate(self) -> float:
-        """Return the UAR on the held-out speakers, and keep the weights if it is the best yet."""
+        """Return the UAR on the held-out speakers, and keep the best weights for early stopping."""
         state = self.state
         loss = np.mean(state.losses.read()[max(state.validation_uars, default=0) :])
         probabilities = np.concatenate(self.processes.gather(self._predict_held_out_share()))
@@ -141,7 +142,7 @@ class Trainer:
         logger.debug("Step %d: loss %.3f, held-out UAR %.1f", state.step, loss, score)
         state.validation_uars[state.step] = score
         state.domain_accuracy.close_interval(state.step)
-        if state.best_step == state.step:
+        if self.settings.patience and state.best_step == state.step:
             weights = state.model.state_dict()
             state.best_weights = {name: weight.clone() for name, weight in weights.items()}
         return score
@@ -155,7 +156,7 @@ class Trainer:
     def _finished(self) -> bool:
         state = self.state
         since_best = sum(step > state.best_step for step in state.validation_uars)
-        return state.step >= self.settings.steps or since_best >= self.settings.patience
+        return state.step >= self.settings.steps or 0 < self.settings.patience <= since_best
 
     def _pretrain(self, pretraining: Pretraining) -> None:
         """Train the autoencoder on source and target clips. Each process takes whole batches."""

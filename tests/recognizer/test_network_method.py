@@ -10,6 +10,7 @@ from fastser.data.synthetic import synthesise_corpora
 from fastser.errors import InputError
 from fastser.recognizer.method import State
 from fastser.training import inference
+from fastser.training.conditioning import condition
 from fastser.training.trainer import Trainer
 
 soundfile = pytest.importorskip("soundfile")
@@ -73,11 +74,15 @@ def test_a_clips_result_does_not_depend_on_its_batch(
     np.testing.assert_allclose(recognizer.predict_proba(paths), alone, atol=1e-6)
 
 
-def test_a_long_recording_is_the_mean_of_its_windows(recognizer, long_recording):
+@pytest.mark.parametrize("conditioning", [True, False])
+def test_a_long_recording_is_the_mean_of_its_windows(corpora, long_recording, conditioning):
+    recognizer = Recognizer("cnn", device="cpu", conditioning=conditioning, **SMALL).fit(corpora[0])
     path, samples = long_recording
+    spec = spectrogram([samples], max_frames=None)[0][0]
+    spec = condition(spec) if conditioning else spec
     with torch.no_grad():
-        ends = spectrogram([samples[: 128 * 701], samples[-128 * 701 :]])
-        windows = recognizer.method_.model.eval()(*ends).logits.softmax(-1)
+        ends = torch.stack([spec[:700], spec[-700:]])
+        windows = recognizer.method_.model.eval()(ends).logits.softmax(-1)
     assert (windows[0] - windows[1]).abs().max() > 1e-5
     np.testing.assert_allclose(recognizer.predict_proba([path])[0], windows.mean(0), atol=1e-6)
 
@@ -89,7 +94,7 @@ def test_prediction_takes_clips_only_as_it_needs_them(recognizer, monkeypatch):
     def clips():
         for clip in range(6):
             taken.append(clip)
-            yield clip, torch.randn(8, 129)
+            yield torch.randn(8, 129)
 
     model = recognizer.method_.model
     with model.register_forward_pre_hook(lambda *_: taken_at_each_batch.append(len(taken))):

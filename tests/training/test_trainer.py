@@ -50,7 +50,7 @@ def test_a_run_matches_the_reference_back_end_step_by_step(make_trainer):
 def test_it_learns(make_trainer):
     state = make_trainer("cnn", steps=60, batch_size=8, validate_every=10).run()
     assert np.mean(state.losses.read()[-10:]) < 0.5 * np.log(2)
-    assert state.validation_uars[state.best_step] >= 85
+    assert state.validation_uars[state.step] >= 85
 
 
 def test_the_autoencoder_learns_and_then_stays_frozen(make_trainer):
@@ -84,19 +84,21 @@ def test_the_state_alone_carries_a_run_on(make_trainer):
     assert torch.equal(weights(resumed.run().model), weights(unbroken.run().model))
 
 
-def test_early_stopping_returns_the_best_weights(make_trainer, monkeypatch):
-    trainer = make_trainer("cnn", steps=100, validate_every=1, patience=2)
-    scores, seen = iter([60, 50, 80, 70, 75, 99]), []
+@pytest.mark.parametrize(("patience", "taken", "kept"), [(2, 5, 3), (0, 7, 7)])
+def test_only_early_stopping_goes_back_to_the_best_weights(
+    make_trainer, monkeypatch, patience, taken, kept
+):
+    trainer = make_trainer("cnn", steps=7, validate_every=1, patience=patience)
+    scores, seen = iter([60, 50, 80, 70, 75, 99, 55]), []
 
     def scripted_uar(truth, predicted):
         seen.append(weights(trainer.state.model))
         return next(scores)
 
     monkeypatch.setattr(trainer_module, "uar", scripted_uar)
-    state = trainer.run()
-    assert (state.step, state.best_step) == (5, 3)
-    assert torch.equal(weights(state.model), seen[2])
-    assert not torch.equal(seen[2], seen[4])
+    final = weights(trainer.run().model)
+    assert len(seen) == taken
+    assert [step for step, then in enumerate(seen, 1) if torch.equal(then, final)] == [kept]
 
 
 @pytest.mark.parametrize("device", DEVICES)
