@@ -15,19 +15,16 @@ from fastser.data import select_task, split_target, uar
 TASKS = ["arousal", "valence"]
 BOTH, ADOGT = ["cnn", "adogt"], ["adogt"]
 SHORT = {"steps": 300, "batch_size": 16, "unlabelled_batch_size": 8, "autoencoder_steps": 60}
-SHORT |= {"validate_every": 50, "domain_weight": 0.5, "reversal": "constant"}
-WHOLE_CLIPS = {"window": 700, "tempo": 0, "warp": 0}
 TRIALS = {
+    "defaults": (BOTH, {}),
     "short": (BOTH, SHORT),
     "no conditioning": (BOTH, SHORT | {"conditioning": False}),
-    "last weights": (BOTH, SHORT | {"validate_every": 300}),
+    "no augmentation": (BOTH, SHORT | {"window": 700, "tempo": 0, "warp": 0}),
+    "the best check's weights": (BOTH, SHORT | {"patience": 12}),
     "domain_weight=0.1": (ADOGT, SHORT | {"domain_weight": 0.1}),
     "reversal=ramp": (ADOGT, SHORT | {"reversal": "ramp"}),
     "center_scale=1/256": (ADOGT, SHORT | {"center_scale": 1 / 256}),
     "center_scale=1": (ADOGT, SHORT | {"center_scale": 1}),
-    "full length": (BOTH, {"domain_weight": 0.5}),
-    "no augmentation": (BOTH, SHORT | WHOLE_CLIPS),
-    "neither": (BOTH, SHORT | WHOLE_CLIPS | {"conditioning": False}),
 }
 
 

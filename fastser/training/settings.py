@@ -47,7 +47,7 @@ class TrainingSettings:
     center_alpha: float = 0.5
 
     domains: str = "auto"
-    domain_weight: float = 0.1
+    domain_weight: float = 0.5
     reversal: Literal["constant", "ramp"] = "constant"
 
     autoencoder: str = ""

@@ -21,7 +21,9 @@ def silence(frames):
 
 
 @given(st.integers(8, 200), st.integers(0, 50), st.integers(0, 50), st.integers(0, 99))
-def test_above_the_floor_silent_ends_the_gain_and_the_channel_change_nothing(frames, before, after, seed):
+def test_above_the_floor_silent_ends_the_gain_and_the_channel_change_nothing(
+    frames, before, after, seed
+):
     clean = speech(frames, seed)
     channel = speech(1, seed + 1) - 5
     recorded = torch.cat([silence(before), clean + channel, silence(after)])
