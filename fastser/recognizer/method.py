@@ -52,6 +52,9 @@ class Method(ABC):
     Settings: ClassVar[type[Any]]
     """A frozen dataclass of JSON values, each with a default. Users set its fields by name."""
 
+    UNRECORDED: ClassVar[Mapping[str, Any]] = {}
+    """What a saved model was trained with, where it does not record one of these settings."""
+
     def __init__(self, name: str, settings: Any, *, seed: int, device: str) -> None:
         self.name = name
         self.settings = settings

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ class NetworkMethod(Method):
     """The variant of ADoGT that the method's name stands for, trained on spectrograms."""
 
     Settings = TrainingSettings
+    UNRECORDED: ClassVar = {"conditioning": False, "window": 700, "tempo": 0.0, "warp": 0.0}
 
     def fit(self, labelled: pd.DataFrame, unlabelled: pd.DataFrame | None) -> None:
         variant = VARIANTS[self.name]

@@ -16,7 +16,14 @@ from fastser.data.labels import select_task
 from fastser.destination import require_writable
 from fastser.errors import InputError
 from fastser.recognizer.device import choose_device
-from fastser.recognizer.method import DEFAULT_METHOD, Method, State, create_method, setting_names
+from fastser.recognizer.method import (
+    DEFAULT_METHOD,
+    Method,
+    State,
+    create_method,
+    method_class,
+    setting_names,
+)
 from fastser.recognizer.selection import fit_method
 from fastser.recognizer.storage import Description, read_model, write_model
 from fastser.training.checkpoint import Checkpoints
@@ -142,14 +149,13 @@ class Recognizer:
         saved, arrays = read_model(Path(folder))
         device = choose_device(device)
         try:
+            settings = {**method_class(saved.method).UNRECORDED, **saved.settings}
             recognizer = cls(
-                saved.method, task=saved.task, seed=saved.seed, device=device, **saved.settings
+                saved.method, task=saved.task, seed=saved.seed, device=device, **settings
             )
             method = recognizer._unfitted_method()
             # Today's default may not be what the model was trained with.
-            if missing := [
-                name for name in setting_names(saved.method) if name not in saved.settings
-            ]:
+            if missing := [name for name in setting_names(saved.method) if name not in settings]:
                 raise InputError(f"it does not record the setting {missing[0]!r}")
             method.restore(State(saved.state, arrays))
         except (KeyError, TypeError, ValueError) as error:
