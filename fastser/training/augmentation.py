@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fastser.models import MIN_FRAMES
 from fastser.nn import Clips
+from fastser.reference.ragged import first_rows
+from fastser.training.runtime import to_device
 from fastser.training.settings import TrainingSettings
 from fastser.training.store import ClipStore
 
@@ -30,25 +31,21 @@ def random_views(
 
 def stretch(clips: Clips, lengths: np.ndarray) -> Clips:
     """Give the clips these lengths, by dropping or repeating frames evenly."""
-    spans = clips.lengths.numpy()
+    firsts, spans = first_rows(clips.lengths).numpy(), clips.lengths.numpy()
     rows = [
         first + np.arange(length) * span // length
-        for first, span, length in zip(spans.cumsum() - spans, spans, lengths, strict=True)
+        for first, span, length in zip(firsts, spans, lengths, strict=True)
     ]
-    index = _beside(clips, np.concatenate(rows))
+    index = to_device(np.concatenate(rows), clips.rows.device)
     return Clips(clips.rows.index_select(0, index), torch.from_numpy(lengths))
 
 
 def warp(clips: Clips, factors: np.ndarray) -> Clips:
     """Multiply each clip's frequencies by its factor, as a shorter vocal tract would."""
-    top = clips.rows.shape[1] - 1
+    top, device = clips.rows.shape[1] - 1, clips.rows.device
     origins = np.minimum(np.arange(top + 1) / factors[:, None], top)
     below = np.minimum(origins.astype(np.int64), top - 1)
-    index = clips.repeat_per_step(_beside(clips, below))
-    weight = clips.repeat_per_step(_beside(clips, (origins - below).astype(np.float32)))
+    index = clips.repeat_per_step(to_device(below, device))
+    weight = clips.repeat_per_step(to_device((origins - below).astype(np.float32), device))
     lower, upper = clips.rows.gather(1, index), clips.rows[:, 1:].gather(1, index)
     return clips.with_rows(lower.lerp_(upper, weight))
-
-
-def _beside(clips: Clips, values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values).to(clips.rows.device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""The conditions that a step runs under: its random numbers and its precision."""
+"""The conditions that a step runs under: its random numbers, its precision and its device."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -38,3 +38,8 @@ def choose_precision(precision: str, device: torch.device) -> str:
 def autocast(precision: str, device: torch.device) -> AbstractContextManager:
     """Mixed precision for a forward pass, if `precision` asks for it."""
     return torch.autocast(device.type, torch.bfloat16) if precision == "bfloat16" else nullcontext()
+
+
+def to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy from the host without waiting for the device."""
+    return torch.from_numpy(values).to(device, non_blocking=True)

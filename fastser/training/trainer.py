@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fastser.data.metrics import uar
 from fastser.errors import InputError
@@ -22,7 +22,7 @@ from fastser.training.pretraining import BATCH_SIZE as PRETRAINING_BATCH_SIZE
 from fastser.training.pretraining import Pretraining
 from fastser.training.processes import current_processes
 from fastser.training.resumption import resume, save_if_due
-from fastser.training.runtime import autocast, choose_precision, seeded
+from fastser.training.runtime import autocast, choose_precision, seeded, to_device
 from fastser.training.sampling import Sampler
 from fastser.training.settings import TrainingSettings
 from fastser.training.state import TrainingState
@@ -118,8 +118,10 @@ class Trainer:
         clips = np.concatenate([sampler.batch(state.step) for sampler in self.samplers])
         share = self.processes.share(len(clips))
         views, clips = random_views(self.store, clips, self.settings, rng, share), clips[share]
-        labels = self._to_device(self.data.labels[clips])
-        domains = {name: self._to_device(of[clips]) for name, of in self.data.domains.items()}
+        labels = to_device(self.data.labels[clips], self.device)
+        domains = {
+            name: to_device(of[clips], self.device) for name, of in self.data.domains.items()
+        }
 
         with seeded(self.processes.own(rng), self.device), autocast(self.precision, self.device):
             output = self._replica(views)
@@ -173,6 +175,3 @@ class Trainer:
 
     def _rng(self, draw: _Draw, step: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, draw, step])
-
-    def _to_device(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device, non_blocking=True)
