@@ -134,7 +134,9 @@ def test_broken_files_are_skipped_only_on_request_and_each_is_named(run, line):
     os.truncate(cut, 8000)
     refused, skipped = run(line, status=1), run(f"{line} --skip-broken")
     for printed in (refused, skipped):
-        assert sorted(re.findall(r"take0(\d)\.wav: ", printed.err)) == ["0", "1", "2"]
+        named = re.findall(r"take0(\d)\.wav: ", printed.err)
+        # pretrain checks its files in the shuffled order that it drew them in.
+        assert (sorted(named) if line.startswith("pretrain") else named) == ["0", "1", "2"]
     assert refused.out == "" and "Skipped 3 of" in skipped.err
     if line.startswith("predict"):
         for file in (empty, pointer, cut):
