@@ -10,7 +10,7 @@ from fastser.ops.spectrogram import MaxFrames, spectrogram
 class Spectrogram(nn.Module):
     """`fastser.spectrogram` with fixed settings. It has no parameters and no state."""
 
-    def __init__(self, scale: str = "log", max_frames: MaxFrames = "paper") -> None:
+    def __init__(self, scale: str = "log", max_frames: MaxFrames = "auto") -> None:
         super().__init__()
         self.scale = scale
         self.max_frames = max_frames
@@ -18,7 +18,7 @@ class Spectrogram(nn.Module):
     def forward(
         self, waves: Tensor | Sequence[Tensor], lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """(clips, samples) or a list of clips -> (clips, max_frames, 129) and (clips,) frames."""
+        """(clips, samples) or a list of clips -> (clips, frames, 129) and (clips,) frames."""
         return spectrogram(waves, lengths, self.scale, self.max_frames)
 
     def extra_repr(self) -> str:

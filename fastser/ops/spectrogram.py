@@ -1,7 +1,6 @@
 """The short-time spectrum of a batch of clips, and ADoGT's setting of it."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
@@ -29,7 +28,7 @@ SCALES = {
     "power": Analysis(HOP_LENGTH, power=2.0),
 }
 
-MaxFrames = int | Literal["paper"] | None
+MaxFrames = int | Literal["auto"] | None
 
 _HAMMING = np.hamming(N_FFT).tolist()  # torch 2.5 cannot export an array.
 _INTEGERS = (int, np.integer)
@@ -132,7 +131,7 @@ def spectrogram(
     waves: Any,
     lengths: Tensor | Sequence[int] | None = None,
     scale: str = "log",
-    max_frames: MaxFrames = "paper",
+    max_frames: MaxFrames = "auto",
 ) -> tuple[Any, Any]:
     """ADoGT's front end: a symmetric Hamming window of 256 samples, a hop of 128, no centring.
 
@@ -145,11 +144,11 @@ def spectrogram(
             or CuPy arrays. Integers are scaled as in a PCM file. A clip needs 256 samples.
         lengths: (clips,) the samples in each row of a padded batch. The padding is never read.
         scale: "log" for `ln(magnitude + 1e-6)`, "magnitude" or "power".
-        max_frames: Cut or pad each clip to this many frames. None keeps all of them. "paper" is
-            700 frames (5.6 s), and warns if that cuts a clip, except in a compiled graph.
+        max_frames: Cut or pad each clip to this many frames. None keeps all that the widest
+            row has. So does "auto", which also pads to at least the paper's 700 frames (5.6 s).
 
     Returns:
-        spec: (clips, max_frames, 129), zero past each clip's frames. It is float32 unless `waves`
+        spec: (clips, frames, 129), zero past each clip's frames. It is float32 unless `waves`
             is a float64 tensor; that, like a waveform that needs gradients, runs in plain PyTorch.
         frames: (clips,) int64, on the host unless `lengths` is on a GPU.
         CuPy input gives CuPy results, computed on CuPy's current stream.
@@ -157,7 +156,7 @@ def spectrogram(
     if scale not in SCALES:
         raise InputError(f"scale must be one of {', '.join(SCALES)}, not {scale!r}")
     is_count = isinstance(max_frames, _INTEGERS) and max_frames >= 1
-    if not is_count and max_frames not in (None, "paper"):
+    if not is_count and max_frames not in (None, "auto"):
         raise InputError(f"max_frames must be a positive integer or None, not {max_frames!r}")
     first = waves[0] if isinstance(waves, (list, tuple)) and waves else waves
     if not isinstance(first, Tensor) and hasattr(first, "__cuda_array_interface__"):
@@ -179,31 +178,20 @@ def _front_end(
     waves = as_waves(audio)
     lengths = as_lengths(given_lengths, waves)
     window = _window_for(waves[0])
-    frames = PAPER_FRAMES if max_frames == "paper" else max_frames and int(max_frames)
+    widest = count_frames(max([wave.shape[-1] for wave in waves]), N_FFT, analysis)
+    frames = _padded_to_paper(widest) if max_frames == "auto" else max_frames and int(max_frames)
     spec = analyse(waves, window, analysis, None, lengths, frames)
     if is_readable(spec):
         _check_finite(spec)
-    widest = count_frames(max([wave.shape[-1] for wave in waves]), N_FFT, analysis)
-    if max_frames == "paper" and is_concrete(spec) and widest > PAPER_FRAMES:
-        _warn_of_cuts(lengths, analysis)
     most = min(widest, spec.shape[1])
     if lengths is None:
         return spec, torch.full(spec.shape[:1], most, device="cpu")
     return spec, count_frames(lengths, N_FFT, analysis).clamp(0, most)
 
 
-def _warn_of_cuts(lengths: Tensor | None, analysis: Analysis) -> None:
-    """The rows are too wide. Lengths on a GPU cannot be read, so there the width decides."""
-    if (
-        lengths is None
-        or not is_readable(lengths)
-        or count_frames(int(lengths.max()), N_FFT, analysis) > PAPER_FRAMES
-    ):
-        warnings.warn(
-            f"spectrogram keeps only the first {PAPER_FRAMES} frames (5.6 s) of a longer clip; "
-            f"pass max_frames=None to keep all, or max_frames={PAPER_FRAMES} if the cut is meant",
-            stacklevel=4,
-        )
+def _padded_to_paper(frames: Any) -> int:
+    """In a trace a size is a tensor, and `max` would fix the example's choice for good."""
+    return frames.clamp(min=PAPER_FRAMES) if torch.jit.is_tracing() else max(frames, PAPER_FRAMES)
 
 
 def _on_cupy_stream(

@@ -228,16 +228,25 @@ def test_real_recordings_match_float64(corpora):
 
 
 @pytest.mark.parametrize("front_end", [fastser.spectrogram, fastser.nn.Spectrogram()])
-def test_a_cut_that_nobody_asked_for_is_announced(front_end):
-    waves = noise(2, 256 + 700 * 128)
-    for arguments in ([waves], [list(waves)], [waves, torch.tensor([300, waves.shape[1]])]):
-        with pytest.warns(UserWarning, match=r"first 700 frames \(5.6 s\)"):
-            assert front_end(*arguments)[0].shape == (2, 700, 129)
+@pytest.mark.parametrize("count", [1, 699, 700, 701, 2000])
+def test_the_default_keeps_every_frame_and_pads_to_the_papers(front_end, count):
+    waves = noise(2, 128 + count * 128)
+    whole, _ = fastser.spectrogram(waves, max_frames=None)
+    for arguments in ([waves], [list(waves)], [waves, torch.tensor([waves.shape[1]] * 2)]):
+        spec, frames = front_end(*arguments)
+        assert spec.shape == (2, max(count, 700), 129)
+        assert frames.tolist() == [count, count]
+        assert torch.equal(spec[:, :count], whole)
+        assert not spec[:, count:].any()
+    assert fastser.spectrogram(waves, max_frames=700)[0].shape == (2, 700, 129)
 
 
-@pytest.mark.filterwarnings("error")
-def test_clips_that_fit_and_cuts_that_were_asked_for_pass_quietly():
-    waves = noise(2, 256 + 700 * 128)
-    assert fastser.spectrogram(waves, [300, waves.shape[1] - 1])[1].tolist() == [1, 700]
-    assert fastser.spectrogram(waves, max_frames=700)[1].tolist() == [700, 700]
-    assert fastser.spectrogram(waves, max_frames=None)[1].tolist() == [701, 701]
+@pytest.mark.filterwarnings("ignore")
+def test_a_graph_made_on_a_short_clip_keeps_all_of_a_long_one():
+    module, short, long = fastser.nn.Spectrogram("power"), noise(2, 900), noise(2, 100_000)
+    compiled = torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")
+    for graph in (torch.jit.trace(module, short), compiled):
+        for waves in (short, long):
+            (spec, frames), expected = graph(waves), module(waves)
+            assert_near(spec, expected[0])
+            assert torch.equal(frames, expected[1])
