@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.utils.data import DataLoader, Dataset
 
 from fastser.diagnostics.stock import StockADoGT
-from fastser.methods.network.front_end import condition  # Plain PyTorch, so both share it.
+from fastser.methods.network.front_end import conditioned  # Plain PyTorch, so both share it.
 
 WINDOW = torch.hamming_window(256, periodic=False)
 MOST_SAMPLES = 89_728  # 700 frames. The rest of a longer clip is dropped.
@@ -16,7 +16,9 @@ def read_spectrogram(path):
     """(at most 700, 129), from a 16 kHz mono file."""
     wave = torch.from_numpy(soundfile.read(path, dtype="float32", frames=MOST_SAMPLES)[0])
     spectrum = torch.stft(wave, 256, 128, window=WINDOW, center=False, return_complex=True)
-    return condition((spectrum.abs() + 1e-6).log().T[None], torch.tensor(spectrum.shape[1:]))[0]
+    spec = (spectrum.abs() + 1e-6).log().T
+    [speech], [(start, end)] = conditioned(spec[None], torch.tensor([len(spec)]))
+    return speech[start:end]
 
 
 class Recordings(Dataset):

@@ -32,14 +32,6 @@ def batches(count):
         yield torch.cat([pool[torch.randperm(len(pool))[: BATCH // 2]] for pool in pools])
 
 
-# The autoencoder learns first, and is then frozen.
-optimizer = torch.optim.Adam(model.autoencoder.requires_grad_(True).parameters())
-for batch in batches(5):
-    optimizer.zero_grad()
-    model.autoencoder.loss(fastser.nn.Clips.from_padded(spec[batch], frames[batch])).backward()
-    optimizer.step()
-model.autoencoder.requires_grad_(False).zero_grad()
-
 optimizer = torch.optim.Adam(model.parameters(), lr=3e-4)
 for step, batch in enumerate(batches(STEPS)):
     model.reversal.coefficient = step / STEPS

@@ -49,7 +49,7 @@ class Branch(nn.Module):
 class ADoGT(nn.Module):
     """Log spectrograms in, emotion and domain logits out. No clip affects another's result.
 
-    Its autoencoder starts random and frozen. Train that first, on `autoencoder.loss`.
+    Its autoencoder is frozen, and starts as a wavelet transform that needs no training.
 
     Args:
         num_classes: The number of emotions.
@@ -62,6 +62,7 @@ class ADoGT(nn.Module):
         dropout: Between the two BiLSTM layers.
         latent_width: Leaves out the autoencoder. `forward` then needs a `latent` of this width,
             such as a pretrained speech encoder's frames.
+        random_autoencoder: Starts the autoencoder from random weights, to pretrain as in the paper.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class ADoGT(nn.Module):
         activation: Activation = "tanh",
         dropout: float = 0.5,
         latent_width: int | None = None,
+        random_autoencoder: bool = False,
     ) -> None:
         super().__init__()
         if fusion not in (*get_args(Fusion), None):
@@ -92,6 +94,8 @@ class ADoGT(nn.Module):
         self.supervised_branch = Branch(SUPERVISED_WIDTH, attend)
         encodes = fusion and not latent_width
         self.autoencoder = Autoencoder().requires_grad_(False) if encodes else None
+        if self.autoencoder and not random_autoencoder:
+            self.autoencoder.set_to_wavelets()
         self.latent_branch = Branch(latent_width or LATENT_WIDTH, attend) if fusion else None
         self.gate = GatedFusion(WIDTH, activation) if fusion == "tgfm" else None
         self.lstm = BiLSTM(2 * WIDTH if fusion else WIDTH, WIDTH // 2, 2, dropout)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 import fastser
 from fastser.diagnostics.stock import StockADoGT
 from fastser.models import ADoGT, Autoencoder
+from fastser.models.images import as_images
 from fastser.nn import Clips, Slots
 
 FRAMES = torch.tensor([45, 8, 71, 17])
@@ -113,6 +114,29 @@ def test_the_autoencoders_loss_covers_each_clips_own_frames(spec, backend):
     ]
     expected = (torch.stack(alone) * FRAMES).sum() / FRAMES.sum()
     torch.testing.assert_close(autoencoder.loss(spec, FRAMES), expected)
+
+
+def test_a_new_autoencoder_keeps_the_mean_of_each_two_frames_by_two_bins(spec, backend):
+    images = as_images(spec)
+    rebuilt = ADoGT().autoencoder(images).padded()[:, :, :128, 0]
+    means = F.avg_pool2d(images.padded()[:, :, :128, 0], 2)
+    torch.testing.assert_close(rebuilt, means.repeat_interleave(2, 1).repeat_interleave(2, 2))
+    first, second = (ADoGT().frozen_latent(spec, FRAMES).rows for _ in range(2))
+    assert torch.equal(first, second)
+
+
+def test_a_new_autoencoder_is_frozen_and_can_still_learn_in_every_channel(spec):
+    autoencoder = ADoGT().autoencoder
+    assert not any(weight.requires_grad for weight in autoencoder.parameters())
+    optimizer = torch.optim.SGD(autoencoder.requires_grad_(True).parameters(), 0.01)
+    losses = []
+    for _ in range(3):
+        optimizer.zero_grad()
+        losses.append(autoencoder.loss(spec, FRAMES))
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0]
+    assert autoencoder.encoder[0].weight.grad.flatten(1).any(1).all()
 
 
 @pytest.mark.parametrize(

@@ -147,17 +147,11 @@ def _steps_between(latent: Tensor, start: int, end: int) -> Tensor:
     return latent[(middles // FRAMES_PER_STEP).clamp(max=len(latent) - 1)]
 
 
-def condition(spec: Tensor, frames: Tensor) -> list[Tensor]:
-    """Take out of each of (clips, frames, 129) what tells of the recording and not of the speech.
-
-    That is its silent ends, its noise floor and its channel.
-    """
-    speech, bounds = conditioned(spec, frames)
-    return [clip[start:end] for clip, (start, end) in zip(speech, bounds.tolist(), strict=True)]
-
-
 def conditioned(spec: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
-    """The clips before their ends are cut, and where to cut each: (clips, 2)."""
+    """Take the noise floor and the channel out of each of (clips, frames, 129).
+
+    Also return where to cut each clip's silent ends: (clips, 2).
+    """
     frames, time = frames.to(spec.device)[:, None], torch.arange(spec.shape[1], device=spec.device)
     peaks = spec.amax(2).masked_fill_(time >= frames, -math.inf)
     level = peaks.sort(descending=True).values.gather(1, frames // _ONE_LOUD_FRAME_IN)

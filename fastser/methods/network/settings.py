@@ -100,6 +100,5 @@ def build_model(
     """An untrained network of this variant."""
     if variant.network:
         return variant.network(num_classes)
-    return ADoGT(
-        num_classes, head_sizes, variant.fusion, settings.activation, settings.dropout, latent_width
-    )
+    parts = variant.fusion, settings.activation, settings.dropout, latent_width
+    return ADoGT(num_classes, head_sizes, *parts, random_autoencoder=settings.autoencoder_steps > 0)

@@ -13,7 +13,8 @@ SILENCE = math.log(1e-6)
 
 
 def condition(spec):
-    return front_end.condition(spec[None], torch.tensor([len(spec)]))[0]
+    [speech], [(start, end)] = front_end.conditioned(spec[None], torch.tensor([len(spec)]))
+    return speech[start:end]
 
 
 def speech(frames, seed=0):

@@ -10,7 +10,7 @@ from fastser.array_file import Snapshot
 from fastser.data.synthetic import synthesise_corpora
 from fastser.errors import InputError
 from fastser.methods.network import inference
-from fastser.methods.network.front_end import Heard, condition
+from fastser.methods.network.front_end import Heard, conditioned
 from fastser.methods.network.trainer import Trainer
 
 soundfile = pytest.importorskip("soundfile")
@@ -80,7 +80,9 @@ def test_a_long_recording_is_the_mean_of_its_windows(corpora, long_recording, co
     recognizer = Recognizer("cnn", device="cpu", conditioning=conditioning, **SMALL).fit(corpora[0])
     path, samples = long_recording
     spec = spectrogram([samples], max_frames=None)[0][0]
-    spec = condition(spec[None], torch.tensor([len(spec)]))[0] if conditioning else spec
+    if conditioning:
+        [speech], [(start, end)] = conditioned(spec[None], torch.tensor([len(spec)]))
+        spec = speech[start:end]
     with torch.no_grad():
         ends = torch.stack([spec[:700], spec[-700:]])
         windows = recognizer.method_.model.eval()(ends).logits.softmax(-1)
