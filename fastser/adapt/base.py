@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -20,6 +20,27 @@ from fastser.ops.arrays import (
     take_rows,
     to_numpy,
 )
+
+
+class ScoringClassifier(ClassifierMixin):
+    """A classifier whose answers all follow from `_class_scores`."""
+
+    classes_: np.ndarray
+
+    def decision_function(self, X: Array) -> np.ndarray:
+        """Score target rows: (rows, classes), or (rows,) for the second of two classes."""
+        check_is_fitted(self, "classes_")
+        scores = self._class_scores(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Array) -> np.ndarray:
+        """Label target rows, each on its own."""
+        check_is_fitted(self, "classes_")
+        return self.classes_[self._class_scores(X).argmax(axis=1)]
+
+    def _class_scores(self, X: Array) -> np.ndarray:
+        """Check X, and return (rows, classes)."""
+        raise NotImplementedError
 
 
 class DomainEstimator(BaseEstimator):

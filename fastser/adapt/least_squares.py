@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
-from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
-from fastser.adapt.base import DomainEstimator, check_count, on_host
+from fastser.adapt.base import DomainEstimator, ScoringClassifier, check_count, on_host
 from fastser.errors import InputError
 from fastser.ops.arrays import Array
 from fastser.ops.blas import serial_blas
@@ -25,7 +24,7 @@ class Solved(NamedTuple):
     scores: np.ndarray  # (rows, columns)
 
 
-class LeastSquaresClassifier(ClassifierMixin, DomainEstimator):
+class LeastSquaresClassifier(ScoringClassifier, DomainEstimator):
     """Learns in `max_iter` rounds, guessing the target's labels anew after each."""
 
     max_iter: int
@@ -47,18 +46,7 @@ class LeastSquaresClassifier(ClassifierMixin, DomainEstimator):
         self.classes_ = classes
         return self
 
-    def decision_function(self, X: Array) -> np.ndarray:
-        """Score target rows: (rows, classes), or (rows,) for the second of two classes."""
-        scores = self._checked_scores(X)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
-
-    def predict(self, X: Array) -> np.ndarray:
-        """Each target row's class."""
-        best = self._checked_scores(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def _checked_scores(self, X: Array) -> np.ndarray:
-        check_is_fitted(self, "classes_")
+    def _class_scores(self, X: Array) -> np.ndarray:
         return self._scores(on_host(self._check_rows(X, reset=False)).astype(np.float64))
 
     def _learn(self, rows: np.ndarray, one_hot: np.ndarray, ends: np.ndarray) -> None:

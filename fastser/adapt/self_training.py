@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import column_or_1d, validate_data
 
-from fastser.adapt.base import check_domains, check_number
+from fastser.adapt.base import ScoringClassifier, check_domains, check_number
 from fastser.errors import InputError
 
 MAX_TARGET_ROWS = 3000  # A round's cost is cubic in them.
@@ -42,7 +42,7 @@ class _Problem(NamedTuple):
     classes: np.ndarray
 
 
-class SelfTraining(ClassifierMixin, BaseEstimator):
+class SelfTraining(ScoringClassifier, BaseEstimator):
     """A class-balanced linear classifier, refitted with pseudo-labels on the target.
 
     It neither centres nor scales: put a `DomainScaler` in front. docs/features.md has the steps.
@@ -103,18 +103,7 @@ class SelfTraining(ClassifierMixin, BaseEstimator):
             validate_data(model, X, skip_check_array=True)
             yield model._solve(problem)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Score target rows: (rows, classes), or (rows,) for the second of two classes."""
-        scores = self._scores(X)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Label target rows, each on its own."""
-        best = self._scores(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def _scores(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+    def _class_scores(self, X: Any) -> np.ndarray:
         return validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
 
     def _prepare(self, X: Any, y: Any, sample_domain: Any, speakers: Any) -> _Problem:
