@@ -42,7 +42,7 @@ def evaluate(
     settings: options.Settings = None,
     select: options.Select = None,
     baseline: Annotated[
-        bool, typer.Option(help="Run svm or cnn too, for the table and the report.")
+        bool, typer.Option(help="Run svm, cnn or resnet too, for the table and the report.")
     ] = True,
     device: options.Device = None,
     jobs: options.Jobs = None,

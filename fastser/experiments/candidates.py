@@ -13,6 +13,7 @@ from fastser.features.own import named_features
 from fastser.methods.method import (
     FUSING,
     METHODS,
+    SPECTROGRAM,
     Method,
     check_settings,
     is_network,
@@ -24,7 +25,8 @@ from fastser.methods.own import named_method
 from fastser.methods.selection import fit_method
 from fastser.plugins import told_apart
 
-BASELINES = ("svm", "cnn")
+IMAGE = "image"  # What the fine-tuned ResNets take in place of features.
+BASELINES = ("svm", "cnn", "resnet")
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +82,11 @@ class Candidate:
             device=device,
             calibrated=self.calibrated,
         )
+
+
+def input_name(settings: Mapping[str, Any]) -> str:
+    """What a method with these settings learns from, as the column `features` names it."""
+    return settings.get("features", IMAGE if "backbone" in settings else SPECTROGRAM)
 
 
 def list_methods(methods: Any) -> list[str]:

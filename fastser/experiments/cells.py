@@ -1,7 +1,6 @@
 """A cell is one fit of one candidate on one fold: the unit that is run, saved and resumed."""
 
 import dataclasses
-import logging
 import threading
 import time
 from contextlib import nullcontext
@@ -20,8 +19,6 @@ from fastser.methods.prediction import predict_recordings
 from fastser.ops.backends import use_backend
 
 _one_fit_at_a_time = threading.Lock()  # Threads of one worker share torch's random state.
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,14 +39,15 @@ class Scores(msgspec.Struct):
     war: float
     uar: float
     confusion: list[list[int]]  # a row per true class
+    speechless: list[int]  # by true class: the clips that got no class, and so count as wrong
 
 
 class Outcome(msgspec.Struct):
     """What a cell measured."""
 
     scores: dict[str, Scores]  # by test corpus
-    predicted: list[int]  # (test clips,)
-    probabilities: list[list[float]]  # (test clips, classes)
+    predicted: list[int]  # (test clips,), one past the last class for a clip without speech
+    probabilities: list[list[float | None]]  # (test clips, classes), None for such a clip
     settings: dict[str, Any]
     summary: dict[str, Any]
     embedding: dict[str, Any] | None
@@ -67,16 +65,14 @@ def run_cell(cell: Cell) -> Outcome:
         probabilities = predict_recordings(fitted, as_recordings(fold.test), classes)
     seconds = round(time.perf_counter() - start, 2)
 
-    if (speechless := np.isnan(probabilities[:, 0])).any():
-        logger.warning("%d test clip(s) without speech count as blind guesses", speechless.sum())
-        probabilities[speechless] = 1 / classes
-
-    scores = {}
-    test = fold.test.assign(predicted=probabilities.argmax(axis=1))
+    scores, speechless = {}, np.isnan(probabilities[:, 0])
+    test = fold.test.assign(predicted=np.where(speechless, classes, probabilities.argmax(axis=1)))
     for corpus, clips in test.groupby("corpus", sort=False):
         pair = clips["label"].to_numpy(), clips["predicted"].to_numpy()
-        counts = confusion(*pair, probabilities.shape[1])
-        scores[str(corpus)] = Scores(war(*pair), uar(*pair), counts.tolist())
+        counts = confusion(*pair, classes + 1)[:-1]
+        scores[str(corpus)] = Scores(
+            war(*pair), uar(*pair), counts[:, :-1].tolist(), counts[:, -1].tolist()
+        )
     embedding = None
     if cell.candidate.method == "mutcl":
         fitted.summary |= describe_mutcl(fitted, fold)

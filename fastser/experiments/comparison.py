@@ -33,7 +33,7 @@ def compare_systems(predictions: pd.DataFrame, baseline: str | None = None) -> p
 
     Args:
         predictions: As from `load_predictions`, or any selection of its rows.
-        baseline: The system to test the others against; by default svm or cnn.
+        baseline: The system to test the others against; by default svm, cnn or resnet.
     """
     if baseline is not None and baseline not in (systems := list(predictions["system"].unique())):
         raise InputError(f"baseline {baseline!r} is not among the systems: {', '.join(systems)}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import pandas as pd
@@ -10,8 +10,10 @@ import pandas as pd
 from fastser.data.corpus import Corpus, load_corpora
 from fastser.experiments.candidates import (
     BASELINES,
+    IMAGE,
     Candidate,
     check_features,
+    input_name,
     list_candidates,
     list_features,
     list_methods,
@@ -68,7 +70,7 @@ def evaluate(
             column. For one corpus the default is that column, or else 5.
         speaker_disjoint: Whether to split the target by speaker instead of by clip.
         max_clips: The most clips to draw from each corpus.
-        baseline: Whether to run svm or cnn too, for the report, if they are not among the methods.
+        baseline: Whether to run each method's baseline too, for the report: svm, cnn or resnet.
         jobs: Fits at once, -1 for one on each core; by default as `joblib.parallel_config` says.
         out: The folder for the results and the report. A run goes on from the fits saved there.
         skip_broken: Whether to name the unusable recordings in a warning and go on without them.
@@ -107,8 +109,9 @@ def evaluate(
 
 
 def _missing_baselines(candidates: Sequence[Candidate]) -> list[str]:
-    inputs = {getattr(each.trials()[-1], "features", None) for each in candidates}
-    needed = {"cnn" if name == SPECTROGRAM else "svm" for name in inputs - {None}}
+    trials = [asdict(each.trials()[-1]) for each in candidates]
+    inputs = {input_name(each) for each in trials if each.keys() & {"features", "backbone"}}
+    needed = {{SPECTROGRAM: "cnn", IMAGE: "resnet"}.get(name, "svm") for name in inputs}
     missing = needed - {each.method for each in candidates}
     return [name for name in BASELINES if name in missing]
 

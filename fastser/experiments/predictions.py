@@ -11,6 +11,7 @@ import pandas as pd
 from fastser.errors import InputError
 from fastser.experiments.cells import Outcome
 from fastser.experiments.results import Result
+from fastser.methods.prediction import NO_SPEECH
 from fastser.text import without_apostrophe
 
 PREDICTIONS = "predictions.csv"
@@ -23,12 +24,12 @@ def list_predictions(
     test: pd.DataFrame, outcome: Outcome, result: Result, classes: Sequence[str]
 ) -> pd.DataFrame:
     """A row for each of a fit's `test` clips that is of the result's target."""
-    names = np.array(classes, object)
+    names, probabilities = np.array(classes, object), np.array(outcome.probabilities, float)
     table = test[["path", "speaker", "gender"]].assign(
         **{name: getattr(result, name) for name in _OF_THE_FIT},
         truth=names[test["label"]],
-        prediction=names[outcome.predicted],
-        **dict(zip(_PROBABILITY + names, np.transpose(outcome.probabilities), strict=True)),
+        prediction=np.append(names, NO_SPEECH)[outcome.predicted],
+        **dict(zip(_PROBABILITY + names, probabilities.T, strict=True)),
     )
     return table[test["corpus"] == result.target]
 

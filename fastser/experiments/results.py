@@ -45,6 +45,12 @@ class Result(msgspec.Struct, kw_only=True):
     lacks: str = ""  # The classes of which the target has no clip, and which its UAR leaves out.
     fold: int | None = None  # In a cross-validation, which of its `folds` this is.
     folds: int = 1
+    speechless: list[int] = []  # By true class, the clips that are in no column of `confusion`.
+
+    @property
+    def counts(self) -> np.ndarray:
+        """(classes, classes + 1): `confusion`, and a last column of the clips without speech."""
+        return np.column_stack([self.confusion, self.speechless or [0] * len(self.confusion)])
 
 
 class Task(msgspec.Struct):
@@ -90,15 +96,16 @@ def pool_folds(results: list[Result]) -> list[Result]:
 def _pooled(folds: list[Result]) -> Result:
     if len(folds) == 1:
         return folds[0]
-    confusion = np.sum([fold.confusion for fold in folds], axis=0)
-    uar, war, _ = score_confusion(confusion).tolist()
+    counts = np.sum([fold.counts for fold in folds], axis=0)
+    uar, war, _ = score_confusion(counts).tolist()
     held_out = [fold.summary.get("validation_uar") for fold in folds]
     summary = {} if None in held_out else {"validation_uar": np.mean(np.array(held_out))}
     return msgspec.structs.replace(
         folds[0],
         war=war,
         uar=uar,
-        confusion=confusion.tolist(),
+        confusion=counts[:, :-1].tolist(),
+        speechless=counts[:, -1].tolist(),
         summary=summary,
         fold=None,
         folds=1,
@@ -112,7 +119,7 @@ def as_table(results: list[Result]) -> pd.DataFrame:
         [[getattr(each, name) for name in names] for each in results], columns=names
     )
     validation = pd.Series([each.summary.get("validation_uar") for each in results], dtype=float)
-    f1 = pd.Series([score_confusion(np.array(each.confusion))[2] for each in results], dtype=float)
+    f1 = pd.Series([score_confusion(each.counts)[2] for each in results], dtype=float)
     table = table.astype({"published": float, "labelled_share": float})
     return table.assign(source_uar=validation, f1=f1)
 

@@ -15,6 +15,7 @@ import pandas as pd
 from fastser.data.audit import open_clips
 from fastser.data.pieces import speech_table
 from fastser.errors import InputError
+from fastser.experiments.candidates import input_name
 from fastser.experiments.cells import Cell, Outcome, run_cell
 from fastser.experiments.comparison import compare_run
 from fastser.experiments.experiment import Experiment, Scope
@@ -27,6 +28,7 @@ from fastser.features import extract
 from fastser.features.table import is_feature_table
 from fastser.methods.device import choose_device
 from fastser.methods.method import is_network
+from fastser.methods.prediction import NO_SPEECH
 from fastser.progress import console, track
 from fastser.provenance import package_versions
 from fastser.storage import output_folder
@@ -93,6 +95,9 @@ def run_experiment(
             if folder:
                 folder.save_cell(key, outcome)
             record()
+        for note in _speechless_notes(plan.steps, outcomes):
+            logger.warning(note)
+            run.notes.append(note)
         if folder:
             predictions = [
                 list_predictions(
@@ -103,6 +108,19 @@ def run_experiment(
             ]
             _publish(folder, run, pd.concat(predictions, ignore_index=True))
     return as_table([result for result in run.cells if result.requested])
+
+
+def _speechless_notes(steps: Iterable[Step], outcomes: Mapping[str, Outcome]) -> Iterator[str]:
+    paths: dict[str, set[str]] = {}
+    for step in steps:
+        speechless = [row[0] is None for row in outcomes[step.identity.key].probabilities]
+        for corpus, path in step.cell.fold.test.loc[speechless, ["corpus", "path"]].to_numpy():
+            paths.setdefault(corpus, set()).add(path)
+    for corpus, own in paths.items():
+        yield (
+            f"No speech was found in {len(own)} test clip(s) of {corpus}, such as "
+            f'{Path(min(own)).name}. Each is predicted as "{NO_SPEECH}" and counts as wrong.'
+        )
 
 
 def _publish(folder: Folder, run: Run, predictions: pd.DataFrame) -> None:
@@ -170,7 +188,7 @@ def _describe(
             sizes = {name: sizes[name] for name in [*sources, target]}
         yield Result(
             method=str(candidate.method),
-            features=str(features or outcome.settings.get("features", "spectrogram")),
+            features=str(features or input_name(outcome.settings)),
             task=step.task,
             sources="+".join(sources[:1] if part.labelled_share else sources),
             target=target,
@@ -184,10 +202,11 @@ def _describe(
             published=published.look_up(sizes, step.task, system, target) if published else None,
             requested=candidate.method not in unrequested,
             confusion=scores.confusion,
+            speechless=scores.speechless,
             clips={
                 "sources": len(fold.sources),
                 "unlabelled": 0 if fold.unlabelled is None else len(fold.unlabelled),
-                "test": sum(map(sum, scores.confusion)),
+                "test": sum(map(sum, scores.confusion)) + sum(scores.speechless),
             },
             settings=outcome.settings,
             summary=outcome.summary,

@@ -181,8 +181,9 @@ def score_counts(counts: np.ndarray) -> np.ndarray:
 
 
 def score_confusion(confusion: np.ndarray) -> np.ndarray:
-    """`SCORES` from (true, predicted) counts."""
-    return score_counts(np.array([confusion.diagonal(), confusion.sum(1), confusion.sum(0)]))
+    """`SCORES` from (true, predicted) counts. Columns past the last class count as wrong."""
+    predicted = confusion.sum(0)[: len(confusion)]
+    return score_counts(np.array([confusion.diagonal(), confusion.sum(1), predicted]))
 
 
 def holm(chances: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Rehearsals of the cross-corpus task on the labelled sources alone."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fastser.data.metrics import uar
+from fastser.data.metrics import war
 from fastser.data.splits import split_target
 
 _GROUPS = 3
@@ -29,8 +30,12 @@ class HeldOut(NamedTuple):
 
     @property
     def uar(self) -> float:
-        pairs = zip(self.labels, self.scores, strict=True)
-        return float(np.mean([uar(labels, scores.argmax(axis=1)) for labels, scores in pairs]))
+        """Every class counts the same, with its mean recall over the folds that test it."""
+        recalls = defaultdict(list)
+        for labels, scores in zip(self.labels, self.scores, strict=True):
+            for label in np.unique(labels):
+                recalls[label].append(war(label, scores[labels == label].argmax(axis=1)))
+        return float(np.mean([np.mean(each) for each in recalls.values()]))
 
     def summary(self, unit: str) -> dict[str, float | str]:
         return {"validation_uar": self.uar, "held_out": unit}

@@ -10,6 +10,8 @@ from fastser.data.pieces import Piece, find_pieces
 from fastser.data.recording import Recording, holding
 from fastser.methods.method import Method
 
+NO_SPEECH = "no speech"
+
 _PIECES_AT_ONCE = 256
 _GROUP_RECORDINGS = 256
 _GROUP_BYTES = 16 * 2**20

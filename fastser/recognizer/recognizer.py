@@ -30,15 +30,13 @@ from fastser.methods.method import (
 )
 from fastser.methods.mix import UNSTATED, Mix, implies_even, read_mix
 from fastser.methods.own import named_method, with_named_features
-from fastser.methods.prediction import predict_pieces, predict_recordings
+from fastser.methods.prediction import NO_SPEECH, predict_pieces, predict_recordings
 from fastser.methods.selection import fit_method, list_settings, target_speech
 from fastser.plugins import Plugin
 from fastser.recognizer.storage import BUILTIN, Description, is_builtin, read_model, write_model
 from fastser.recognizer.stream import Place, Stream
 from fastser.storage import output_folder
 from fastser.version import __version__
-
-NO_SPEECH = "no speech"
 
 logger = logging.getLogger(__name__)
 

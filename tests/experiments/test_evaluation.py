@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,19 @@ import pytest
 
 from fastser import InputError
 from fastser.data.synthetic import Voice, synthesise_clip
-from fastser.experiments import candidates, evaluate, load_results, reproduce, summarise
+from fastser.experiments import (
+    candidates,
+    cells,
+    compare_systems,
+    evaluate,
+    load_predictions,
+    load_results,
+    reproduce,
+    summarise,
+)
+from fastser.experiments.candidates import input_name
+from fastser.experiments.comparison import _baseline_of_each
+from fastser.experiments.evaluation import _missing_baselines
 
 soundfile = pytest.importorskip("soundfile")
 pytestmark = pytest.mark.usefixtures("fits")
@@ -91,6 +104,42 @@ def test_the_report_gains_a_baseline_and_the_scores_stay_as_asked(
     assert list(pd.read_csv(tmp_path / "results.csv")["method"]) == [method]
     assert list(load_results(tmp_path)["method"]) == [baseline, method]
     assert f"{baseline}<small>baseline" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_fine_tuned_resnet_is_compared_with_the_plain_one():
+    asked = candidates.list_candidates(["mran", "adogt"], [], {}, {})
+    assert _missing_baselines(asked) == ["cnn", "resnet"]
+    systems = {
+        each.method: {"method": each.method, "features": input_name(asdict(each.trials()[0]))}
+        for each in [*map(candidates.Candidate, ["svm", "cnn", "resnet"]), *asked]
+    }
+    assert _baseline_of_each(systems, None) == {"mran": "resnet", "adogt": "cnn"}
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+def test_test_clips_without_speech_count_as_wrong(clips, tmp_path, monkeypatch, caplog, folds):
+    silent = set(clips["path"][clips["emotion"] == "anger"])  # The class that a tie would pick.
+
+    def oracle(method, recordings, classes):
+        truth = pd.get_dummies(clips.set_index("path")["emotion"], dtype=float)
+        truth.loc[sorted(silent)] = np.nan
+        return truth.loc[[each.path for each in recordings]].to_numpy()
+
+    monkeypatch.setattr(cells, "predict_recordings", oracle)
+    for _ in range(2):  # The second run reads the saved fits.
+        caplog.clear()
+        results = evaluate(clips, ["spy"], target="hall", seeds=3, folds=folds, out=tmp_path)
+        predictions = load_predictions(tmp_path)
+        unheard = predictions["path"].isin(silent)
+        assert set(predictions["prediction"][unheard]) == {"no speech"}
+        assert predictions["p_anger"].isna().equals(unheard)
+        right = 100 * (~unheard).groupby(predictions["seed"]).mean()
+        np.testing.assert_allclose(results["war"], right)
+        summary = compare_systems(predictions).query("by == ''").set_index("score")["value"]
+        np.testing.assert_allclose(summary, results[summary.index].mean())
+        note = f"No speech was found in {predictions['path'][unheard].nunique()} test clip(s)"
+        report = (tmp_path / "report.html").read_text("utf-8")
+        assert note in caplog.text and report.count(note) == 1 and ">no speech</th>" in report
 
 
 def test_a_cap_draws_the_same_clips_whatever_their_labels(clips, fits):

@@ -13,7 +13,7 @@ from fastser.data.synthetic import synthesise_corpora
 from fastser.errors import InputError
 from fastser.features import extract
 from fastser.methods.calibration import fit_gain, probabilities
-from fastser.methods.holdout import holdout_folds
+from fastser.methods.holdout import HeldOut, holdout_folds
 from fastser.methods.linear.sources import Sources
 from tests.recognizer.spy import register_spy
 
@@ -275,3 +275,9 @@ def test_doubt_lowers_the_confidence_by_its_share():
     scores = np.eye(4)[labels]
     sure = probabilities(scores, fit_gain(scores, labels, doubt=0.4), None).max()
     assert sure == pytest.approx(0.6 + 0.4 / 4, abs=0.01)
+
+
+def test_a_fold_that_lacks_classes_does_not_inflate_the_held_out_score():
+    labels = [np.arange(4), np.zeros(2, int)]
+    always_the_first = [np.eye(4)[0 * each] for each in labels]
+    assert HeldOut(labels, always_the_first).uar == 25

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fastser.experiments.results import Result
+from fastser.methods.prediction import NO_SPEECH
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ def confusions(rows: pd.DataFrame, classes: list[str]) -> dict[str, list[HeatMap
     for (part, sources, target, system), own in rows.groupby(
         ["part", "sources", "target", "system"], sort=False
     ):
-        counts = pd.DataFrame(
-            sum(np.array(each.confusion) for each in own["result"]), classes, classes
-        )
+        total = np.sum([each.counts for each in own["result"]], axis=0)
+        counts = pd.DataFrame(total, classes, [*classes, NO_SPEECH])
+        counts = counts if total[:, -1].any() else counts.iloc[:, :-1]
         shares = counts.div(counts.sum(axis=1), axis=0)
         place = f"{sources} → {target}" + (f" ({part})" if rows["part"].nunique() > 1 else "")
         groups.setdefault(place, []).append(HeatMap(system, 100 * shares, shares, digits=0))
