@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fastser.kernels.numba import runs
+from fastser.kernels.numba import runs, scratch
 from fastser.kernels.numba.arrays import as_array, empty
 from fastser.kernels.numba.elementary import exp, maximum
 from fastser.kernels.numba.jit import inline, kernel
@@ -46,7 +46,7 @@ def _run(attend: Any, offsets: np.ndarray, *tensors: Tensor) -> None:
 
 @kernel
 def _new_panels(like: Any, depth: int, columns: int) -> Any:
-    return np.zeros((whole_panels(columns) // WIDTH, depth, WIDTH), like.dtype)
+    return scratch.zeros((whole_panels(columns) // WIDTH, depth, WIDTH), like.dtype)
 
 
 @kernel
@@ -60,7 +60,7 @@ def _weigh(weights: Any, queries: Any, keys: Any, steps: int) -> None:
     """The softmax of the scaled scores; zero from `steps` to the end of its vector."""
     count, width = queries.shape
     multiply(weights, queries, keys, count, width, steps, False)
-    lanes = np.empty(LANES, weights.dtype)
+    lanes = scratch.empty(LANES, weights.dtype)
     for row in range(count):
         for step in range(steps, whole_panels(steps)):
             weights[row, step] = -np.inf
@@ -100,8 +100,8 @@ def _softmax_backward(d_weights: Any, weights: Any, count: int, steps: int, scal
 def _attend(start: int, stop: int, longest: int, offsets: Any, output: Any, projected: Any) -> None:
     width = projected.shape[3]
     keys, values = _new_panels(output, width, longest), _new_panels(output, longest, width)
-    weights = np.empty((BLOCK, whole_panels(longest)), output.dtype)
-    mixed = np.empty((BLOCK, whole_panels(width)), output.dtype)
+    weights = scratch.empty((BLOCK, whole_panels(longest)), output.dtype)
+    mixed = scratch.empty((BLOCK, whole_panels(width)), output.dtype)
     for clip in range(len(offsets) - 1):
         first, end = offsets[clip], offsets[clip + 1]
         for head in range(start, stop):
@@ -121,9 +121,9 @@ def _attend_backward(
     width, dtype = projected.shape[3], gradient.dtype
     keys, values = _new_panels(gradient, width, longest), _new_panels(gradient, width, longest)
     right = _new_panels(gradient, longest, width)
-    weights = np.empty((BLOCK, whole_panels(longest)), dtype)
-    d_scores = np.empty((BLOCK, whole_panels(longest)), dtype)
-    sums = np.empty((3, longest, whole_panels(width)), dtype)
+    weights = scratch.empty((BLOCK, whole_panels(longest)), dtype)
+    d_scores = scratch.empty((BLOCK, whole_panels(longest)), dtype)
+    sums = scratch.empty((3, longest, whole_panels(width)), dtype)
     for clip in range(len(offsets) - 1):
         first, end = offsets[clip], offsets[clip + 1]
         steps = end - first

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastser.kernels.numba import scratch
 from fastser.kernels.numba.arrays import empty
 from fastser.kernels.numba.jit import kernel
 from fastser.kernels.numba.threads import run_parallel
@@ -40,7 +41,7 @@ def _compare_rows(
     gradient: np.ndarray,
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Fill these rows of `gradient`, and return their share of the loss, sums and counts."""
-    sums, counts = np.zeros(centers.shape, x.dtype), np.zeros(len(centers), np.int64)
+    sums, counts = scratch.zeros(centers.shape, x.dtype), scratch.zeros(len(centers), np.int64)
     labelled = _count_labelled(labels, len(centers))
     scale = x.dtype.type(2 / max(labelled, 1))
     squares = np.nan if labelled < 0 else 0.0
@@ -75,10 +76,11 @@ def _compare_and_move(
     x: np.ndarray, labels: np.ndarray, centers: np.ndarray, alpha: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """A small batch in one call: its arithmetic takes no longer than two trips through Python."""
-    gradient = np.empty_like(x)
+    total, gradient = scratch.empty((), x.dtype), scratch.empty(x.shape, x.dtype)
     loss, sums, counts = _compare_rows(np.int64(0), len(x), x, labels, centers, gradient)
     _move(centers, sums, counts, alpha)
-    return np.full((), loss, x.dtype), gradient
+    total[()] = loss
+    return total, gradient
 
 
 def forward(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> list[Tensor]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastser.kernels.numba import runs
+from fastser.kernels.numba import runs, scratch
 from fastser.kernels.numba.arrays import as_array, empty
 from fastser.kernels.numba.elementary import maximum, sigmoid, tanh
 from fastser.kernels.numba.jit import inline, kernel
@@ -150,9 +150,12 @@ def _backward_blocks(
 ) -> np.ndarray:
     """These rows' share of the weight's gradient (D, 2D), with the bias's in one more row."""
     width = xc.shape[1]
-    sums, part = np.zeros((width + 1, 2 * width), xc.dtype), np.empty((width, width), xc.dtype)
-    grad_logits = np.empty((_BLOCK, width), xc.dtype)
-    x_panels = np.empty((width // WIDTH, _BLOCK, WIDTH), xc.dtype)
+    sums, part = (
+        scratch.zeros((width + 1, 2 * width), xc.dtype),
+        scratch.empty((width, width), xc.dtype),
+    )
+    grad_logits = scratch.empty((_BLOCK, width), xc.dtype)
+    x_panels = scratch.empty((width // WIDTH, _BLOCK, WIDTH), xc.dtype)
     for first in range(start, stop, _BLOCK):
         count = min(_BLOCK, stop - first)
         inputs, grads = (xc[first:], xa[first:]), (grad_xc[first:], grad_xa[first:])

@@ -1,4 +1,4 @@
-"""Every private name of Numba that fastser needs. A test of each fails if Numba changes it."""
+"""The private names of Numba that kernels need. A test of each fails if Numba changes it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-__all__ = ["NO_REFERENCE_COUNTS", "cache_on_disk", "cgutils", "floats_at"]
+__all__ = ["NO_REFERENCE_COUNTS", "allocate", "cache_on_disk", "cgutils", "floats_at"]
 
 NO_REFERENCE_COUNTS = {"_nrt": False}  # An option of `numba.njit`.
 
@@ -36,3 +36,14 @@ def floats_at(_: Any, address: Any, length: Any) -> Any:
         return array._getvalue()
 
     return floats(address, length), generate
+
+
+def allocate(context: Any, builder: Any, array_type: Any, shape: list[Any], alignment: int) -> Any:
+    """Code that makes an uninitialised C-contiguous array."""
+    array = context.make_array(array_type)(context, builder)
+    steps = [context.get_constant(types.intp, array_type.dtype.bitwidth // 8)]
+    for size in reversed(shape):
+        steps.insert(0, builder.mul(steps[0], size))
+    memory = context.nrt.meminfo_alloc_aligned(builder, steps[0], alignment)
+    data = builder.bitcast(context.nrt.meminfo_data(builder, memory), array.data.type)
+    return populate_array(array, data, shape, steps[1:], steps[-1], memory)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 
+from fastser.kernels.numba.compiler import Kernel, Part
 from fastser.kernels.numba.internals import NO_REFERENCE_COUNTS, cache_on_disk
 from fastser.kernels.numba.simd import LANES
 
@@ -20,7 +21,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "rea
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    dispatcher = Kernel(function, {}, _OPTIONS | options)
     with suppress(RuntimeError):  # No writable cache folder: each process compiles for itself.
         cache_on_disk(dispatcher, partial(_hidden_inputs, function.__module__))
     return dispatcher
@@ -29,8 +30,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that melts into the kernels that call it. It cannot allocate."""
     # Reference counts would put an atomic instruction per array into the caller's hot loop.
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**_OPTIONS, **wrappers, **NO_REFERENCE_COUNTS, forceinline=True)(function)
+    return Part(function, {}, _OPTIONS | NO_REFERENCE_COUNTS | {"forceinline": True})
 
 
 def _hidden_inputs(module_name: str) -> tuple[object, ...]:

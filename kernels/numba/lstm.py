@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fastser.kernels.numba import runs
+from fastser.kernels.numba import runs, scratch
 from fastser.kernels.numba.arrays import as_array, empty
 from fastser.kernels.numba.elementary import sigmoid, tanh
 from fastser.kernels.numba.jit import inline, kernel
@@ -207,8 +207,8 @@ def _advance(
     offsets: Any,
 ) -> None:
     (_, batch, size), width = hidden.shape, gates.shape[2]
-    state = np.empty((batch // groups + 1, size), gates.dtype)
-    recurrent = np.empty((len(state), whole_panels(width)), gates.dtype)
+    state = scratch.empty((batch // groups + 1, size), gates.dtype)
+    recurrent = scratch.empty((len(state), whole_panels(width)), gates.dtype)
     for task in range(start, stop):
         way, group = task // groups, task % groups
         for sequence in range(group, batch, groups):
@@ -248,8 +248,8 @@ def _retreat(
 ) -> None:
     (_, batch, size), width = d_hidden.shape, d_gates.shape[2]
     is_gru = width == 3 * size
-    d_state = np.zeros((batch // groups + 1, whole_panels(size)), d_gates.dtype)
-    d_step = np.empty((len(d_state), width), d_gates.dtype)
+    d_state = scratch.zeros((batch // groups + 1, whole_panels(size)), d_gates.dtype)
+    d_step = scratch.empty((len(d_state), width), d_gates.dtype)
     for task in range(start, stop):
         way, group = task // groups, task % groups
         for sequence in range(group, batch, groups):
