@@ -1,27 +1,43 @@
 """The private names of Numba that kernels need. A test of each fails if Numba changes it."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-__all__ = ["NO_REFERENCE_COUNTS", "allocate", "cache_on_disk", "cgutils", "floats_at"]
+__all__ = [
+    "NO_REFERENCE_COUNTS",
+    "REFERENCE_COUNTS",
+    "allocate",
+    "cache_on_disk",
+    "call_unchecked",
+    "cgutils",
+    "floats_at",
+    "raise_again",
+]
 
-NO_REFERENCE_COUNTS = {"_nrt": False}  # An option of `numba.njit`.
+# Options of `numba.njit`. A function that has neither takes its first caller's.
+REFERENCE_COUNTS, NO_REFERENCE_COUNTS = {"_nrt": True}, {"_nrt": False}
 
 
-def cache_on_disk(dispatcher: Any, depends_on: Callable[[], tuple[object, ...]]) -> None:
-    """`cache=True`, with more in the key. Raises `RuntimeError` if no folder is writable."""
+def cache_on_disk(
+    dispatcher: Any, depends_on: Callable[[], tuple[object, ...]], filed_under: Any = None
+) -> None:
+    """`cache=True`, with more in the key. Raises `RuntimeError` if no folder is writable.
+
+    A closure must be `filed_under` a plain function, since its own key differs in each process.
+    """
 
     class Cache(FunctionCache):
         def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
             return *super()._index_key(signature, codegen), *depends_on()
 
-    dispatcher._cache = Cache(dispatcher.py_func)
+    dispatcher._cache = Cache(filed_under or dispatcher.py_func)
 
 
 @intrinsic
@@ -47,3 +63,17 @@ def allocate(context: Any, builder: Any, array_type: Any, shape: list[Any], alig
     memory = context.nrt.meminfo_alloc_aligned(builder, steps[0], alignment)
     data = builder.bitcast(context.nrt.meminfo_data(builder, memory), array.data.type)
     return populate_array(array, data, shape, steps[1:], steps[-1], memory)
+
+
+def call_unchecked(context: Any, builder: Any, compiled: Any, args: list[Any]) -> Any:
+    """Code that calls a compiled function. Its status has `is_error`, `code` and `excinfoptr`."""
+    context.add_linking_libs([compiled.library])
+    return context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, args)[0]
+
+
+def raise_again(context: Any, builder: Any, code: Any, exception: Any) -> None:
+    """Code that raises the error of such a status."""
+    status = SimpleNamespace(
+        code=code, excinfoptr=builder.bitcast(exception, callconv.excinfo_ptr_t)
+    )
+    context.call_conv.return_status_propagate(builder, status)

@@ -4,7 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,8 +12,9 @@ from typing import Any
 import numba
 
 from fastser.kernels.numba.compiler import Kernel, Part
-from fastser.kernels.numba.internals import NO_REFERENCE_COUNTS, cache_on_disk
+from fastser.kernels.numba.internals import NO_REFERENCE_COUNTS, REFERENCE_COUNTS, cache_on_disk
 from fastser.kernels.numba.simd import LANES
+from fastser.kernels.numba.team import launcher
 
 # Sums may be reordered and products fused, but NaN and infinity keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
@@ -21,10 +22,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "rea
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
-    dispatcher = Kernel(function, {}, _OPTIONS | options)
-    with suppress(RuntimeError):  # No writable cache folder: each process compiles for itself.
-        cache_on_disk(dispatcher, partial(_hidden_inputs, function.__module__))
-    return dispatcher
+    return _cached(Kernel(function, {}, _OPTIONS | options), function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -33,9 +31,25 @@ def inline(function: Callable[..., Any]) -> Any:
     return Part(function, {}, _OPTIONS | NO_REFERENCE_COUNTS | {"forceinline": True})
 
 
-def _hidden_inputs(module_name: str) -> tuple[object, ...]:
-    """Numba's own key misses a change to a helper in another file, and to the bounds checks."""
-    return _source_digest(module_name), LANES, numba.config.BOUNDSCHECK
+@cache
+def in_shares(serial: Kernel) -> Any:
+    """The kernel's `team.launcher`, if it is annotated to return nothing; otherwise None."""
+    if serial.py_func.__annotations__.get("return", Any) is not None:
+        return None
+    part = Part(serial.py_func, {}, REFERENCE_COUNTS | serial.targetoptions)
+    # Python holds the arguments throughout, so the threads need not fight over their counts.
+    return _cached(Kernel(launcher(part), {}, _OPTIONS | NO_REFERENCE_COUNTS), serial.py_func)
+
+
+def _cached(dispatcher: Any, source: Callable[..., Any]) -> Any:
+    def hidden_inputs() -> tuple[object, ...]:
+        """Numba's own key misses a change to a helper in another file, and to the bounds checks."""
+        digest = _source_digest(source.__module__)
+        return dispatcher.__qualname__, digest, LANES, numba.config.BOUNDSCHECK
+
+    with suppress(RuntimeError):  # No writable cache folder: each process compiles for itself.
+        cache_on_disk(dispatcher, hidden_inputs, filed_under=source)
+    return dispatcher
 
 
 @cache

@@ -16,11 +16,14 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
 import torch
+
+from fastser.kernels.numba.compiler import Kernel
+from fastser.kernels.numba.jit import in_shares
 
 _pool_lock = threading.Lock()
 _importing_process = os.getpid()
@@ -47,10 +50,15 @@ def thread_count() -> int:
 def run_parallel(serial: Callable[..., Any], count: int, *args: Any, grain: int = 1) -> list[Any]:
     """Call `serial(start, stop, *args)` on an equal share of `range(count)` in each thread.
 
-    A share holds at least `grain` items: waking a thread costs some 20 microseconds. Returns the
+    A share holds at least `grain` items: waking a thread costs up to 20 microseconds. Returns the
     shares' results in order, so that adding them up is deterministic for a given thread count.
     """
     shares = min(count // grain, thread_count()) if count >= 2 * grain else 1
+    if isinstance(serial, Kernel) and (launch := in_shares(serial)):
+        serial = partial(launch, 0, 1)
+        if shares > 1 and (openmp := _torch_openmp()) and not _pool_lock.locked():
+            with _pool_lock:
+                return shares * [launch(_address(openmp), shares, 0, count, *args)]
     if shares == 1:
         return [serial(0, count, *args)]
     results: dict[int, Any] = {}
@@ -95,6 +103,10 @@ def _run_on_python_threads(work: Callable[[], None], threads: int) -> None:
     work()
     for helper in helpers:
         helper.join()
+
+
+def _address(function: Any) -> int:
+    return ctypes.c_size_t.from_buffer(function).value
 
 
 @cache

@@ -4,9 +4,12 @@ import sys
 import threading
 import weakref
 
+import numpy as np
 import pytest
 import torch
 
+from fastser.kernels.numba import scratch
+from fastser.kernels.numba.jit import in_shares, kernel
 from fastser.kernels.numba.threads import _torch_openmp, run_parallel, threading_layer
 
 
@@ -88,3 +91,33 @@ def test_arguments_are_released_when_the_call_returns(threads):
     run_parallel(lambda start, stop, _: None, 10, argument)
     del argument
     assert watcher() is None
+
+
+@kernel
+def mark_share(start, stop, marks, refused) -> None:
+    zeros = scratch.zeros(stop - start, marks.dtype)
+    for item in range(start, stop):
+        if item == refused:
+            raise IndexError("refused")
+        marks[item] += zeros[item - start] + start + 1
+
+
+def test_a_kernel_without_results_is_launched_from_compiled_code(threads):
+    marks = np.zeros(11, np.int64)
+    assert run_parallel(mark_share, 11, marks, -1) == [None] * threads
+    assert marks.tolist() == [1] * 5 + [1 if threads == 1 else 6] * 6
+    assert in_shares(mark_share).signatures and not mark_share.signatures
+    for refused in (0, 10):
+        with pytest.raises(IndexError, match="refused"):
+            run_parallel(mark_share, 11, marks, refused)
+
+
+def test_a_compiled_launch_comes_from_the_disk_and_survives_withheld_threads(tmp_path):
+    script = (
+        "from fastser.kernels.numba.first_cell import _forward as cell;"
+        "gates, states = torch.ones(4, 3, 1), torch.zeros(2, 4, 1);"
+        "run_parallel(cell, 4, gates.numpy(), *states.numpy());"
+        "print(int(states.count_nonzero()), len(in_shares(cell).stats.cache_hits))"
+    )
+    variables = {"NUMBA_CACHE_DIR": str(tmp_path), "OMP_THREAD_LIMIT": "1"}
+    assert [run_script(script, **variables) for _ in range(2)] == ["8 0", "8 1"]
