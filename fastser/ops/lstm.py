@@ -311,7 +311,8 @@ def _without_forget(by_direction: Sequence[Tensor], size: int) -> Tensor:
 def _gate_biases(biases: Weights, state: State) -> tuple[Tensor | None, Tensor]:
     """What adds to the input's gates; and an LSTM's cell, or a GRU's bias under the reset gate."""
     if len(state) == 2:
-        return torch.cat(list(biases[0])) + torch.cat(list(biases[1])) if biases else None, state[1]
+        # Added after joining, both biases would get views of one gradient as their `.grad`.
+        return torch.cat(list(map(torch.add, *biases))) if biases else None, state[1]
     hidden = state[0]
     if not biases:
         return None, torch.zeros_like(hidden)

@@ -26,6 +26,12 @@ TORCH_RUNS = [run for run in RUNS if run.values[0].op != "MUTCL"]  # It is an es
 # It also compiles the layers behind `optimize`, which leave a compiled graph to PyTorch.
 UNCOMPILED = ("LSTM", "GRU", "convolve", "norm_pool")
 COMPILED_RUNS = [run for run in TORCH_RUNS if run.values[0].op not in UNCOMPILED]
+EVERY_TRAINED_RUN = [
+    pytest.param(case, backend, device, id=f"{case}-{backend}", marks=marks)
+    for case in CASES
+    for backend, device, marks in [("numba", "cpu", []), ("triton", "cuda", [pytest.mark.gpu])]
+    if backend in case.backends and any(tensor.requires_grad for tensor in case.inputs())
+]
 
 
 def as_list(returned):
@@ -72,6 +78,21 @@ def test_compiles_to_one_graph(case, backend, device, dtype):
         evaluate(replace(case, run=compiled), backend, device, dtype),
         evaluate(case, backend, device, dtype),
     )
+
+
+@pytest.mark.parametrize(("case", "backend", "device"), EVERY_TRAINED_RUN)
+def test_gradients_accumulate_and_scale_in_place(case, backend, device):
+    """Autograd keeps a view as `.grad` uncopied, so no two leaves may be given the same memory."""
+    torch.manual_seed(0)
+    inputs = [t.detach().to(device).requires_grad_(t.requires_grad) for t in case.inputs()]
+    with use_backend(backend):
+        outputs = as_list(case.run(*inputs))
+    sum(output.square().sum() for output in outputs if output.requires_grad).backward()
+    gradients = [leaf.grad for leaf in inputs if leaf.grad is not None]
+    doubled = [2 * gradient for gradient in gradients]
+    for gradient in gradients:
+        gradient *= 2
+    torch.testing.assert_close(gradients, doubled, rtol=0, atol=0)
 
 
 def test_forked_workers_after_threaded_kernels(two_threads):
