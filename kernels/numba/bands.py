@@ -1,7 +1,7 @@
 """What the convolution kernels share: the band of input under an output row, and the pool.
 
 rows     (time, frequency * channels); clip b is rows offsets[b] to offsets[b + 1]
-band     the few input rows under one output row, between margins of zeros
+band     the few input rows under one output row, between margins of zeros; flat, `line` apart
 winners  which corner of each 2x2 window won, or SILENT where ReLU cut it off
 """
 
@@ -9,10 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from fastser.kernels.numba import runs
 from fastser.kernels.numba.elementary import maximum
 from fastser.kernels.numba.jit import inline
-from fastser.kernels.numba.simd import LANES, convert, splat, store_part, where
+from fastser.kernels.numba.simd import (
+    LANES,
+    convert,
+    load,
+    load_part,
+    splat,
+    store,
+    store_part,
+    where,
+)
+from fastser.kernels.numba.streams import prefetch
 
 SILENT = 4
 
@@ -29,13 +38,29 @@ def patch_offsets(line: int, size: int, channels: int, step: int = 1) -> np.ndar
 
 
 @inline
-def fill_band(band: Any, rows: Any, top: int, first: int, end: int, margin: int) -> None:
+def fill_band(band: Any, line: int, margin: int, rows: Any, top: int, first: int, end: int) -> None:
     """Copy the rows from `top` on into the band; zeros for those outside `first` to `end`."""
-    for line in range(len(band)):
-        if first <= top + line < end:
-            runs.copy(band[line, margin:], rows[top + line], rows.shape[1])
-        else:
-            runs.clear(band[line], band.shape[1])
+    length, whole = rows.shape[1], rows.shape[1] // LANES * LANES
+    for row in range(top, top + len(band) // line):
+        place, inside = (row - top) * line + margin, first <= row < end
+        for start in range(0, whole if inside else 0, LANES):
+            store(band, place + start, load(rows, (row, start)))
+        for start in range(whole if inside else 0, length, LANES):
+            values = load_part(rows, (row, start), length - start) if inside else splat(band, 0)
+            store(band, place + start, values)
+
+
+@inline
+def fetch_share(array: Any, first: int, size: int, share: int, shares: int) -> None:
+    """Ask for one part of `size` elements. All at once, the requests would stall the arithmetic."""
+    step = 64 // array.itemsize
+    for start in range(share * step, size, shares * step):
+        prefetch(array, first + start)
+
+
+@inline
+def add_in_double(totals: Any, index: Any, vector: Any) -> None:
+    store(totals, index, load(totals, index) + convert(vector, np.float64))
 
 
 @inline

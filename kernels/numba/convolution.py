@@ -2,9 +2,9 @@
 
     panels  (filter panel, size * size * channels, WIDTH)
 
-A register tile is the four positions of one pooling window, so the full-size activation never
-reaches memory. Without a pool it is four rows at one frequency. The design stops paying when a
-panel outgrows the first-level cache, at about 64 channels.
+A register tile is one vector of filters at the positions of two pooling windows, so the full-size
+activation never reaches memory. Without a pool it is four rows at two frequencies. The design
+stops paying when a panel outgrows the first-level cache, at about 64 channels.
 """
 
 from typing import Any
@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastser.kernels.numba import winograd
+from fastser.kernels.numba import scratch, winograd
 from fastser.kernels.numba.arrays import as_array, empty
 from fastser.kernels.numba.bands import (
+    fetch_share,
     fill_band,
     line_length,
     patch_offsets,
@@ -23,9 +24,9 @@ from fastser.kernels.numba.bands import (
     store_pooled,
 )
 from fastser.kernels.numba.jit import kernel
-from fastser.kernels.numba.simd import load_wide
+from fastser.kernels.numba.simd import LANES, load
 from fastser.kernels.numba.threads import run_parallel
-from fastser.kernels.numba.tiles import WIDTH, add_outer, as_panels, element
+from fastser.kernels.numba.tiles import WIDTH, add_outer, as_panels, element, repeated, shifted
 
 
 def forward(
@@ -42,16 +43,26 @@ def forward(
     height, (filters, channels, size, _) = int(new_offsets[-1]), weight.shape
     output = empty((height, width, filters), rows.dtype)
     winners = empty((height * pool, width, filters), torch.uint8)
-    line = line_length(rows.shape[1], channels, size)
-    by_tap = as_array(weight).transpose(2, 3, 1, 0).reshape(size * size, channels, filters)
+    line = line_length(rows.shape[1] + 2 * stride, channels, size)  # A spare column's room.
+    biases, panels = packed(weight, bias, stride)
     arrays = map(as_array, (output, winners, rows.flatten(1)))
-    common = (*arrays, offsets, new_offsets, as_panels(as_array(bias)[None]), line, channels, pool)
-    if size == 3 and stride == 1 and channels >= winograd.FEWEST_CHANNELS:
-        run_parallel(winograd.convolve, height, *common, winograd.panels(by_tap), grain=8)
+    common = (*arrays, offsets, new_offsets, biases, line, channels, pool, panels)
+    if panels.ndim == 4:
+        run_parallel(winograd.convolve, height, *common, grain=8)
     else:
-        panels, taps = as_panels(by_tap.reshape(-1, filters)), patch_offsets(line, size, channels)
-        run_parallel(_convolve, height, *common, panels, taps, size, stride, grain=8)
+        taps = patch_offsets(line, size, channels)
+        run_parallel(_convolve, height, *common, taps, size, stride, grain=8)
     return output, winners
+
+
+def packed(weight: Tensor, bias: Tensor, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """The bias and the filters as panels, which are Winograd's where that pays."""
+    filters, channels, size, _ = weight.shape
+    by_tap = as_array(weight).transpose(2, 3, 1, 0).reshape(size * size, channels, filters)
+    biases = as_panels(as_array(bias)[None]).ravel()
+    if size == 3 and stride == 1 and channels >= winograd.FEWEST_CHANNELS:
+        return biases, winograd.panels(by_tap)
+    return biases, as_panels(by_tap.reshape(-1, filters))
 
 
 @kernel
@@ -73,26 +84,34 @@ def _convolve(
     stride: int,
 ) -> None:
     reach, shrink, down = size // 2, 2 if pool else stride, stride * line
-    band = np.zeros((size + (1 if pool else 3 * stride), line), rows.dtype)
-    flat_band = band.ravel()
-    # From the tile's first position in the band to the other three.
+    (_, width, filters), length = output.shape, rows.shape[1]
+    height, advance = (size + 1, 2) if pool else (size + 3 * stride, 4 * stride)
+    band = scratch.zeros(height * line, rows.dtype)
+    # From the tile's first position in the band to the other seven.
     b, c, d = (channels, down, down + channels) if pool else (down, 2 * down, 3 * down)
+    e = shrink * channels
+    places = (0, b, c, d, e, e + b, e + c, e + d)
     for clip in range(len(offsets) - 1):
         end = min(stop, new_offsets[clip + 1])
         for row in range(max(start, new_offsets[clip]), end, 1 if pool else 4):
             top = offsets[clip] + (row - new_offsets[clip]) * shrink - reach
-            fill_band(band, rows, top, offsets[clip], offsets[clip + 1], reach * channels)
-            for panel in range(len(panels)):
-                bias = load_wide(biases, (panel, 0, 0), WIDTH)
-                for column in range(output.shape[1]):
-                    corner = column * shrink * channels
-                    tile = (bias, bias, bias, bias)
+            fill_band(band, line, reach * channels, rows, top, offsets[clip], offsets[clip + 1])
+            for first in range(0, filters, LANES):
+                for column in range(0, width, 2):
+                    if first == 0:
+                        ahead = (top + height) * length
+                        fetch_share(rows, ahead, advance * length, column // 2, (width + 1) // 2)
+                    tile = repeated(load(biases, first), 8)
                     for tap in range(len(taps)):
-                        a = corner + element(taps, tap)
-                        weights = load_wide(panels, (panel, tap, 0), WIDTH)
-                        tile = add_outer(tile, flat_band, (a, a + b, a + c, a + d), weights)
-                    if pool:
-                        store_pooled(output, winners, (row, column, panel * WIDTH), tile)
-                    else:
-                        for below in range(min(4, end - row)):
-                            store_active(output, (row + below, column, panel * WIDTH), tile[below])
+                        weights = load(panels, (first // WIDTH, tap, first % WIDTH))
+                        corners = shifted(places, column * e + element(taps, tap))
+                        tile = add_outer(tile, band, corners, weights)
+                    for beside in range(min(2, width - column)):
+                        four = tile[4:] if beside else tile[:4]
+                        if pool:
+                            store_pooled(output, winners, (row, column + beside, first), four)
+                            continue
+                        for below in range(4):
+                            if row + below < end:
+                                index = row + below, column + beside, first
+                                store_active(output, index, four[below])

@@ -5,36 +5,41 @@ four cycles busy. The right-hand matrix is cut into panels (panel, depth, WIDTH)
 stays in the first-level cache while the rows pass by. Large products belong to BLAS.
 """
 
+import math
 from typing import Any
 
 import numpy as np
-from numba import intp
+import torch
+from numba import intp, types
 from numba.extending import intrinsic
 
 from fastser.kernels.numba import runs
+from fastser.kernels.numba.internals import cgutils
 from fastser.kernels.numba.jit import inline, kernel
-from fastser.kernels.numba.simd import LANES, _address, load_wide, splat_wide, store
+from fastser.kernels.numba.simd import LANES, _address, broadcast, load_wide, splat_wide, store
 
 WIDTH = 2 * LANES
+
+
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.load(_address(context, builder, signature, args, context.get_constant(intp, 1)))
 
 
 @intrinsic
 def element(_: Any, array: Any, index: Any) -> Any:
     """`array[index]` without the test for a negative index, which would double a hot loop."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(
-            _address(context, builder, signature, args, context.get_constant(intp, 1))
-        )
-
-    return array.dtype(array, index), generate
+    return array.dtype(array, index), _element
 
 
 def as_panels(matrix: np.ndarray) -> np.ndarray:
     """(..., depth, columns) to (..., panels, depth, WIDTH), with zeros to fill the last panel."""
     *leading, depth, columns = matrix.shape
     stacked = matrix.reshape(-1, depth, columns)
-    panels = np.zeros((len(stacked), -(-columns // WIDTH), depth, WIDTH), matrix.dtype)
+    shape = len(stacked), -(-columns // WIDTH), depth, WIDTH
+    # torch aligns to a cache line. Under NumPy's 16 bytes, every vector would straddle two.
+    memory = torch.empty(math.prod(shape) * matrix.itemsize, dtype=torch.uint8, device="cpu")
+    panels = memory.numpy().view(matrix.dtype).reshape(shape)
+    panels[:, -1, :, columns % WIDTH or WIDTH :] = 0
     flipped = stacked.swapaxes(1, 2)
     transposed = flipped.flags.c_contiguous
     _pack_each(panels, np.ascontiguousarray(flipped if transposed else stacked), transposed)
@@ -74,15 +79,57 @@ def whole_panels(columns: int) -> int:
     return (columns + WIDTH - 1) // WIDTH * WIDTH
 
 
-@inline
-def add_outer(tile: Any, left: Any, i: Any, right: Any) -> Any:
-    """Add to each row of `tile` the vector `right` times the element of `left` that `i` names."""
-    return (
-        tile[0] + right * element(left, i[0]),
-        tile[1] + right * element(left, i[1]),
-        tile[2] + right * element(left, i[2]),
-        tile[3] + right * element(left, i[3]),
+@intrinsic(prefer_literal=True)
+def repeated(_: Any, value: Any, count: Any) -> Any:
+    """A tuple of a constant `count` of `value`."""
+    copies = types.UniTuple(value, count.literal_value)
+    return copies(value, count), lambda context, builder, signature, args: context.make_tuple(
+        builder, copies, [args[0]] * len(copies)
     )
+
+
+@intrinsic(prefer_literal=True)
+def spaced(_: Any, first: Any, step: Any, live: Any, count: Any) -> Any:
+    """A constant `count` of indices, `step` apart. Those after the first `live` repeat the last."""
+    places = types.UniTuple(intp, count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, step, live = args[:3]
+        indices = [first]
+        for place in map(live.type, range(1, len(places))):
+            further = builder.add(first, builder.mul(place, step))
+            is_live = builder.icmp_signed("<", place, live)
+            indices.append(builder.select(is_live, further, indices[-1]))
+        return context.make_tuple(builder, places, indices)
+
+    return places(intp, intp, intp, count), generate
+
+
+@intrinsic
+def add_outer(_: Any, tile: Any, left: Any, places: Any, right: Any) -> Any:
+    """Add to each row of `tile` the vector `right` times the element of `left` at its place."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, indices = (cgutils.unpack_tuple(builder, args[which]) for which in (0, 2))
+        for row, (index, index_type) in enumerate(zip(indices, places, strict=True)):
+            value = _element(context, builder, left.dtype(left, index_type), [args[1], index])
+            factor = broadcast(context, builder, value, left.dtype, right)
+            product = builder.fmul(args[3], factor, flags=("contract",))
+            rows[row] = builder.fadd(rows[row], product, flags=("contract",))
+        return context.make_tuple(builder, tile, rows)
+
+    return tile(tile, left, places, right), generate
+
+
+@intrinsic
+def shifted(_: Any, places: Any, shift: Any) -> Any:
+    """Each of the indices `places`, plus `shift`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        moved = [builder.add(place, args[1]) for place in cgutils.unpack_tuple(builder, args[0])]
+        return context.make_tuple(builder, places, moved)
+
+    return places(places, intp), generate
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The forward 3x3 convolution by Winograd's F(2x2, 3x3). See the legend in bands.py.
 
     tile      a 2x2 block of outputs, which is also one pooling window
-    spread    (16, BLOCK, channels): each tile's 4x4 input patch, transformed
+    spread    (channel vector, 16, BLOCK, LANES): each tile's 4x4 input patch, transformed
     panels    (16, filter panel, channels, WIDTH): the filters, transformed
     products  (BLOCK, 16 * WIDTH): the two multiplied, for one panel
 
@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from fastser.kernels.numba.bands import fill_band, store_active, store_pooled
+from fastser.kernels.numba import scratch
+from fastser.kernels.numba.bands import fetch_share, fill_band, store_active, store_pooled
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import LANES, load, load_wide, splat_wide, store
-from fastser.kernels.numba.tiles import WIDTH, add_outer, as_panels
+from fastser.kernels.numba.tiles import WIDTH, add_outer, as_panels, repeated, shifted, spaced
 
 FEWEST_CHANNELS = 8  # Below that, the transforms cost more than they save.
-BLOCK = 8  # Tiles at a time: `spread` and `products` then stay in the first-level cache.
+BLOCK = LANES // 2  # Tiles at a time: their sums take half of the registers.
 
 _STRETCH = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _TAPS_TO_POINTS = np.kron(_STRETCH, _STRETCH).astype(np.float32)
@@ -42,54 +43,55 @@ def _collect(m: Any) -> Any:
 
 
 @inline
-def _load_four(array: Any, row: int, first: int, step: int) -> Any:
-    a, b = load(array, (row, first)), load(array, (row, first + step))
-    return a, b, load(array, (row, first + 2 * step)), load(array, (row, first + 3 * step))
+def _load_four(array: Any, first: int, step: int) -> Any:
+    a, b = load(array, first), load(array, first + step)
+    return a, b, load(array, first + 2 * step), load(array, first + 3 * step)
 
 
 @inline
-def _spread_patch(spread: Any, slot: int, band: Any, corner: int, channels: int) -> None:
+def _spread_patch(spread: Any, slot: int, band: Any, line: int, corner: int, channels: int) -> None:
     for channel in range(0, channels, LANES):
-        a = _spread(_load_four(band, 0, corner + channel, channels))
-        b = _spread(_load_four(band, 1, corner + channel, channels))
-        c = _spread(_load_four(band, 2, corner + channel, channels))
-        d = _spread(_load_four(band, 3, corner + channel, channels))
+        a = _spread(_load_four(band, corner + channel, channels))
+        b = _spread(_load_four(band, corner + channel + line, channels))
+        c = _spread(_load_four(band, corner + channel + 2 * line, channels))
+        d = _spread(_load_four(band, corner + channel + 3 * line, channels))
+        first = 16 * BLOCK * channel + slot * LANES
         for x in range(4):
             column = _spread((a[x], b[x], c[x], d[x]))
             for y in range(4):
-                store(spread, (4 * y + x, slot, channel), column[y])
+                store(spread, first + (4 * y + x) * BLOCK * LANES, column[y])
 
 
 @inline
-def _multiply(products: Any, spread: Any, panels: Any, panel: int, channels: int) -> None:
-    zero = splat_wide(products, 0, WIDTH)
+def _multiply(products: Any, spread: Any, panels: Any, panel: int) -> None:
+    channels, slots = panels.shape[2], spaced(0, LANES, BLOCK, BLOCK)
     for point in range(16):
-        for s in range(0, BLOCK, 4):
-            tile = (zero, zero, zero, zero)
-            for k in range(channels):
-                slots = ((point, s, k), (point, s + 1, k), (point, s + 2, k), (point, s + 3, k))
-                tile = add_outer(
-                    tile, spread, slots, load_wide(panels, (point, panel, k, 0), WIDTH)
-                )
-            for i in range(4):
-                store(products, (s + i, point * WIDTH), tile[i])
+        tile = repeated(splat_wide(products, 0, WIDTH), BLOCK)
+        for first in range(0, channels, LANES):
+            corner = (16 * first + point * LANES) * BLOCK
+            for lane in range(min(LANES, channels - first)):
+                weights = load_wide(panels, (point, panel, first + lane, 0), WIDTH)
+                tile = add_outer(tile, spread, shifted(slots, corner + lane), weights)
+        for slot in range(BLOCK):
+            store(products, (16 * slot + point) * WIDTH, tile[slot])
 
 
 @inline
-def _collect_tile(products: Any, slot: int, lane: int, bias: Any) -> Any:
-    a = _collect(_load_four(products, slot, lane, WIDTH))
-    b = _collect(_load_four(products, slot, lane + 4 * WIDTH, WIDTH))
-    c = _collect(_load_four(products, slot, lane + 8 * WIDTH, WIDTH))
-    d = _collect(_load_four(products, slot, lane + 12 * WIDTH, WIDTH))
+def _collect_tile(products: Any, first: int, bias: Any) -> Any:
+    a = _collect(_load_four(products, first, WIDTH))
+    b = _collect(_load_four(products, first + 4 * WIDTH, WIDTH))
+    c = _collect(_load_four(products, first + 8 * WIDTH, WIDTH))
+    d = _collect(_load_four(products, first + 12 * WIDTH, WIDTH))
     left, right = _collect((a[0], b[0], c[0], d[0])), _collect((a[1], b[1], c[1], d[1]))
     return left[0] + bias, right[0] + bias, left[1] + bias, right[1] + bias
 
 
-@kernel
+@inline
 def _finish_block(
     output: Any,
     winners: Any,
     places: Any,
+    filled: int,
     spread: Any,
     products: Any,
     panels: Any,
@@ -98,13 +100,13 @@ def _finish_block(
 ) -> None:
     """`places` holds each tile's first output row and column, and how many rows it may write."""
     _, width, filters = output.shape
-    for panel in range(len(biases)):
-        _multiply(products, spread, panels, panel, panels.shape[2])
-        for slot in range(len(places)):
+    for panel in range(panels.shape[1]):
+        _multiply(products, spread, panels, panel)
+        for slot in range(filled):
             row, column, height = places[slot, 0], places[slot, 1], places[slot, 2]
             for lane in range(0, min(WIDTH, filters - panel * WIDTH), LANES):
-                tile = _collect_tile(products, slot, lane, load(biases, (panel, 0, lane)))
                 first = panel * WIDTH + lane
+                tile = _collect_tile(products, 16 * slot * WIDTH + lane, load(biases, first))
                 if pool:
                     store_pooled(output, winners, (row, column, first), tile)
                     continue
@@ -129,10 +131,10 @@ def convolve(
     panels: Any,
 ) -> None:
     """Computes the tiles whose first output row is from `start` to `stop`."""
-    band = np.zeros((4, line), rows.dtype)
-    spread = np.zeros((16, BLOCK, channels + -channels % LANES), rows.dtype)
-    products = np.empty((BLOCK, 16 * WIDTH), rows.dtype)
-    places, filled = np.empty((BLOCK, 3), np.int64), 0
+    band, length, width = scratch.zeros(4 * line, rows.dtype), rows.shape[1], output.shape[1]
+    spread = scratch.zeros(16 * BLOCK * (channels + -channels % LANES), rows.dtype)
+    products = scratch.empty(BLOCK * 16 * WIDTH, rows.dtype)
+    places, filled = scratch.empty((BLOCK, 3), np.int64), 0
     step = 1 if pool else 2  # The outputs that a tile leaves, each way.
     for clip in range(len(offsets) - 1):
         first, end = new_offsets[clip], new_offsets[clip + 1]
@@ -140,12 +142,15 @@ def convolve(
             if row < start:
                 continue
             top = offsets[clip] + (row - first) * 2 // step - 1
-            fill_band(band, rows, top, offsets[clip], offsets[clip + 1], channels)
-            for column in range(0, output.shape[1], step):
-                _spread_patch(spread, filled, band, column * 2 // step * channels, channels)
+            fill_band(band, line, channels, rows, top, offsets[clip], offsets[clip + 1])
+            for column in range(0, width, step):
+                corner = column * 2 // step * channels
+                fetch_share(rows, (top + 4) * length + 2 * corner, 4 * channels, 0, 1)
+                _spread_patch(spread, filled, band, line, corner, channels)
                 places[filled, 0], places[filled, 1], places[filled, 2] = row, column, end - row
                 filled += 1
-                if filled == BLOCK:
-                    _finish_block(output, winners, places, spread, products, panels, biases, pool)
+                if filled == BLOCK or (row + step >= min(end, stop) and column + step >= width):
+                    _finish_block(
+                        output, winners, places, filled, spread, products, panels, biases, pool
+                    )
                     filled = 0
-    _finish_block(output, winners, places[:filled], spread, products, panels, biases, pool)

@@ -46,6 +46,31 @@ def test_each_clip_is_convolved_as_if_alone(backend, lengths, bins, channels, fi
         )
 
 
+@given(
+    lengths=st.lists(st.integers(2, 30), min_size=1, max_size=4),
+    bins=st.integers(2, 40),
+    channels=st.sampled_from([1, 1, 2]),
+    filters=st.integers(1, 35),
+    size=st.sampled_from([1, 3, 5, 7]),
+)
+def test_a_first_layer_needs_only_its_weights_gradients(lengths, bins, channels, filters, size):
+    torch.manual_seed(0)
+    # Small integers, whose sums are exact. The bias's half keeps ReLU off its kink.
+    clips = Clips(
+        torch.randint(-9, 10, (sum(lengths), bins, channels)).float(), torch.tensor(lengths)
+    )
+    weight = torch.randint(-9, 10, (filters, channels, size, size)).float().requires_grad_()
+    bias = torch.full((filters,), 0.5, requires_grad=True)
+
+    def gradients(backend):
+        with fastser.use_backend(backend):
+            output, _ = conv_relu(clips, weight, bias, pool=True)
+        upstream = torch.arange(output.numel()).view_as(output) % 7 - 3.0
+        return torch.autograd.grad(output, (weight, bias), upstream)
+
+    torch.testing.assert_close(gradients("numba"), gradients("reference"), rtol=0, atol=0)
+
+
 @settings(max_examples=8)
 @given(
     lengths=st.lists(st.integers(2, 7), min_size=1, max_size=3),
@@ -125,12 +150,17 @@ def test_nan_passes_through_relu_and_the_pool(corner):
     assert output.isnan().all()
 
 
+@pytest.mark.parametrize("channels", [1, 2])
 @pytest.mark.parametrize("size", [1, 3, 5])
 @pytest.mark.parametrize("corner", range(4))
-def test_nan_input_gives_the_references_nan_weight_gradients(corner, size):
+def test_nan_input_gives_the_references_nan_weight_gradients(corner, size, channels):
     torch.manual_seed(0)
-    rows, weight, bias = torch.randn(12, 12, 2), torch.randn(3, 2, size, size), torch.randn(3)
-    rows[6 + corner // 2, 6 + corner % 2, 1] = torch.nan
+    rows, weight, bias = (
+        torch.randn(12, 12, channels),
+        torch.randn(3, channels, size, size),
+        torch.randn(3),
+    )
+    rows[6 + corner // 2, 6 + corner % 2, -1] = torch.nan
     leaves = [leaf.requires_grad_() for leaf in (weight, bias)]
 
     def gradients(backend):
@@ -139,7 +169,7 @@ def test_nan_input_gives_the_references_nan_weight_gradients(corner, size):
         return torch.autograd.grad(output.sum(), leaves)
 
     found = gradients("numba")
-    assert found[0][:, 1].isnan().all()
+    assert found[0][:, -1].isnan().all()
     torch.testing.assert_close(found, gradients("reference"), equal_nan=True)
 
 
