@@ -22,7 +22,9 @@ def as_images(spec: Tensor | Clips, frames: Tensor | Sequence[int] | None = None
     """
     clips = _checked_clips(spec) if isinstance(spec, Clips) else _from_padded(spec, frames)
     # Each convolution on a GPU would lower its own copy.
-    images = standardise(clips, product_dtype(clips.rows) if clips.rows.is_cuda else None)
+    dtype = product_dtype(clips.rows) if clips.rows.is_cuda else None
+    pack = not isinstance(spec, Slots) and not prefers_slots(clips.rows.device)
+    images = standardise(clips, dtype, pack)
     return images.with_rows(images.rows.unsqueeze(2))
 
 
@@ -43,7 +45,7 @@ def _from_padded(spec: Tensor, frames: Tensor | Sequence[int] | None) -> Clips:
             raise InputError(f"spec has {spec.shape[1]} frames, but needs at least {MIN_FRAMES}")
         return Slots(spec.flatten(0, 1), device_lengths(frames, spec, MIN_FRAMES, "frames"))
     frames = checked_lengths(frames, len(spec), spec.shape[1], MIN_FRAMES, "frames")
-    return Clips(spec, frames).with_padded(spec)
+    return Slots(spec.flatten(0, 1), frames)
 
 
 def _check_values(values: Tensor, *axes: str) -> None:

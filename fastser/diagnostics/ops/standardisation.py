@@ -9,15 +9,20 @@ from fastser.diagnostics.equivalence import Case
 from fastser.ops.standardisation import standardise
 
 
-def case(lengths: list[int], bins: int) -> Case:
+def case(lengths: list[int], bins: int, pack: bool = False) -> Case:
     def inputs() -> list[Tensor]:
         return [2 * torch.randn(len(lengths) * max(lengths), bins) - 3, torch.tensor(lengths)]
 
     def run(rows: Tensor, lengths: Tensor) -> Tensor:
-        return standardise(Slots(rows, lengths)).rows
+        return standardise(Slots(rows, lengths), pack=pack).rows
 
-    return Case("standardise", f"{lengths} rows of {bins}", inputs, run, backends=("triton",))
+    name, backend = f"{lengths} rows of {bins}{', packed' * pack}", "numba" if pack else "triton"
+    return Case("standardise", name, inputs, run, backends=(backend,))
 
 
-CASES = [case([150, 8, 64], bins=129), case([1, 0, 2], bins=3)]
+CASES = [
+    case([150, 8, 64], bins=129),
+    case([1, 0, 2], bins=3),
+    case([150, 8, 1, 64], bins=129, pack=True),
+]
 CONTESTS: list[Contest] = []
