@@ -1,8 +1,8 @@
 """Matrix products, the fastest way that the machine has.
 
-PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN,
-which PyTorch also carries, is twice as fast there. The choice rests on the processor and the
-operands' sizes, never on a timing, so every run on one machine makes the same one.
+PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors. Our kernel
+is twice as fast there. The choice rests on the processor and the operands' sizes, never on a
+timing, so every run on one machine makes the same one.
 """
 
 from functools import cache
@@ -12,14 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastser.ops.backends import requested_backend
-from fastser.ops.dispatch import is_eager_float32
-from fastser.ops.torch_internals import constant_when_compiled, onednn_linear
+from fastser.ops.dispatch import choose_backend, is_eager_float32, kernels_for
+from fastser.ops.torch_internals import constant_when_compiled
 
-# Multiply-adds. oneDNN takes 0.4 ms to prepare for a new shape, which a product this large repays
-# at once: batches of speech seldom have the same length twice.
-SMALLEST_PRODUCT = 1 << 25
-_COST_OF_TRANSPOSING = 96  # One element, in the multiply-adds that oneDNN needs to win it back.
+SMALLEST_PRODUCT = 1 << 23  # Multiply-adds. A smaller one would not repay the launch.
+FEWEST_COLUMNS = 32  # Fewer would leave most of a tile idle.
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -38,17 +35,18 @@ def is_faster(rows: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
         is_eager_float32(*operands)
         and weight.ndim == 2
+        and weight.shape[0] >= FEWEST_COLUMNS
         and rows.numel() * weight.shape[0] >= SMALLEST_PRODUCT
         and rows.shape[-1:] == weight.shape[1:]
         and (bias is None or bias.shape == weight.shape[:1])
         and has_faster_product()
-        and requested_backend() != "reference"
+        and choose_backend("linear", rows.device, ("numba",)) == "numba"
     )
 
 
 def has_faster_product() -> bool:
     """Whether `linear` has a faster way here than PyTorch's own."""
-    return _mkl_holds_back() and has_onednn()
+    return _mkl_holds_back()
 
 
 @constant_when_compiled
@@ -67,20 +65,9 @@ def _mkl_holds_back() -> bool:
 
 
 def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """oneDNN takes the weight in either order, but copies rows that lie in columns."""
-    if rows.ndim == 2 and rows.stride(0) == 1 < rows.stride(1):
-        (count, depth), width = rows.shape, weight.shape[0]
-        direct, mirrored = count * depth, width * (depth + count)
-        if min(direct, mirrored) * _COST_OF_TRANSPOSING > count * depth * width:
-            return F.linear(rows, weight, bias)
-        if mirrored < direct and bias is None:
-            return onednn_linear(weight.contiguous(), _dense(rows), None).T.contiguous()
-    return onednn_linear(rows.contiguous(), _dense(weight), bias if bias is None else _dense(bias))
-
-
-def _dense(tensor: Tensor) -> Tensor:
-    """With gaps between its rows, oneDNN would run a reference loop hundreds of times slower."""
-    return tensor.t().contiguous().t() if tensor.stride(0) == 1 else tensor.contiguous()
+    flat = rows.reshape(-1, rows.shape[-1])
+    product = kernels_for("product", "numba").multiply(flat, weight.T, bias)
+    return product.view(*rows.shape[:-1], -1)
 
 
 class _Linear(torch.autograd.Function):

@@ -52,13 +52,6 @@ def recurrent_weights(module: torch.nn.RNNBase) -> list[Any]:
     return module._flat_weights
 
 
-def onednn_linear(
-    rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
-) -> torch.Tensor:
-    """oneDNN's own `linear`, on dense CPU tensors and without gradients."""
-    return torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
-
-
 def has_global_hooks() -> bool:
     """Whether a hook is registered on all modules at once."""
     hooks = torch.nn.modules.module

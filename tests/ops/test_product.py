@@ -1,14 +1,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastser
 from fastser.ops import product
 from fastser.ops.product import linear
-
-pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
 
 LAYOUTS = {
     "rows": lambda matrix: matrix,
@@ -24,12 +22,12 @@ LAYOUT = st.sampled_from(list(LAYOUTS))
 def every_product_is_large():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(product, "SMALLEST_PRODUCT", 1)
-        patch.setattr(product, "_COST_OF_TRANSPOSING", 2)
+        patch.setattr(product, "FEWEST_COLUMNS", 1)
         patch.setattr(product, "_mkl_holds_back", lambda: True)
         yield
 
 
-def goes_to_onednn(*operands):
+def goes_to_kernel(*operands):
     return type(linear(*operands).grad_fn).__name__ == "_LinearBackward"
 
 
@@ -51,16 +49,40 @@ def test_two_derivatives_match_torch(count, depth, width, rows_in, weight_in, bi
     torch.testing.assert_close(results(linear), results(F.linear), rtol=1e-4, atol=1e-4)
 
 
-def test_torch_keeps_what_onednn_would_change(monkeypatch):
+@settings(max_examples=25)
+@given(st.tuples(*[st.sampled_from([3, 50, 131, 523])] * 3), LAYOUT, LAYOUT, st.integers(1, 6))
+def test_every_block_is_multiplied_however_the_threads_share_them(
+    sizes, left_in, right_in, threads
+):
+    torch.manual_seed(0)
+    count, depth, width = sizes
+    # Small integers, whose sums are exact in any order.
+    rows = LAYOUTS[left_in](torch.randint(-9, 10, (count, depth)).float())
+    weight = LAYOUTS[right_in](torch.randint(-9, 10, (width, depth)).float())
+    bias = torch.randint(-9, 10, (width,)).float()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastser.kernels.numba.product.thread_count", lambda: threads)
+        assert torch.equal(linear(rows, weight, bias), F.linear(rows, weight, bias))
+
+
+def test_a_long_sum_is_as_exact_as_torchs():
+    torch.manual_seed(0)
+    rows, weight = torch.randn(200, 3000), torch.randn(100, 3000)
+    exact = F.linear(rows.double(), weight.double())
+    ours, torchs = ((f(rows, weight) - exact).std() for f in (linear, F.linear))
+    assert ours < 2 * torchs
+
+
+def test_torch_keeps_what_the_kernel_does_not_cover(monkeypatch):
     rows, weight = torch.randn(3, 4), torch.randn(5, 4, requires_grad=True)
-    assert goes_to_onednn(rows, weight)
-    assert not goes_to_onednn(rows.double(), weight.double())
-    assert not goes_to_onednn(rows.to_sparse(), weight)
-    assert not goes_to_onednn(rows, weight, torch.ones(3, 5))
+    assert goes_to_kernel(rows, weight)
+    assert not goes_to_kernel(rows.double(), weight.double())
+    assert not goes_to_kernel(rows.to_sparse(), weight)
+    assert not goes_to_kernel(rows, weight, torch.ones(3, 5))
     for context in (torch.autocast("cpu"), fastser.use_backend("reference")):
         with context:
-            assert not goes_to_onednn(rows, weight)
+            assert not goes_to_kernel(rows, weight)
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         linear(rows, weight.T)
     monkeypatch.setattr(product, "_mkl_holds_back", lambda: False)
-    assert not goes_to_onednn(rows, weight)
+    assert not goes_to_kernel(rows, weight)

@@ -47,13 +47,6 @@ def test_nested_outputs_are_taken_apart_and_put_together():
     assert torch_internals.tree_unflatten([-leaf for leaf in leaves], structure) == (-1, {"a": -2})
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
-def test_onednn_multiplies():
-    rows, weight, bias = torch.randn(2, 3, 4), torch.randn(5, 4), torch.randn(5)
-    found = torch_internals.onednn_linear(rows, weight, bias)
-    torch.testing.assert_close(found, rows @ weight.T + bias)
-
-
 def test_a_global_hook_is_seen():
     with torch.nn.modules.module.register_module_forward_hook(print):
         assert torch_internals.has_global_hooks()

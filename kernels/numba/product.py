@@ -1,0 +1,200 @@
+"""A large float32 matrix product, with either operand stored by rows or by columns.
+
+    left    (rows, depth), flat, with its `steps` from one row and from one column to the next
+    right   (depth, columns), likewise
+    panels  (panel, DEPTH, WIDTH): a block of `right`, which stays in the second-level cache
+    strip   (DEPTH, STRIP_ROWS): a block of a `left` that lies in columns, without its gaps
+
+Each element is summed in the same order, whatever the threads and the other rows. The design stops
+paying below some 50 rows, where copying `right` takes longer than multiplying by it.
+"""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fastser.kernels.numba import scratch
+from fastser.kernels.numba.arrays import as_array, empty
+from fastser.kernels.numba.jit import inline, kernel
+from fastser.kernels.numba.simd import (
+    LANES,
+    load,
+    load_part,
+    load_wide,
+    splat_wide,
+    store,
+    store_part,
+)
+from fastser.kernels.numba.streams import prefetch
+from fastser.kernels.numba.threads import run_parallel, thread_count
+from fastser.kernels.numba.tiles import add_outer, element, repeated, shifted, spaced
+from fastser.kernels.numba.transpose import STRIP, load_strip
+
+HEIGHT, WIDTH = 6, (4 if LANES == 16 else 2) * LANES  # A tile takes three registers in four.
+DEPTH, BLOCK = 512, 256  # Of `right`: half of a 1 MB cache.
+CHAIN = 256  # Longer sums in one register would lose more bits than PyTorch's.
+STRIP_ROWS = 8 * HEIGHT
+
+
+def multiply(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    """`left @ right + bias`, none of them empty."""
+    (rows, depth), columns = left.shape, right.shape[1]
+    output, threads = empty((rows, columns)), thread_count()
+    across = min(
+        (parts for parts in range(1, threads + 1) if threads % parts == 0),
+        key=lambda parts: _cost(rows * parts / threads, _whole_tiles(columns, parts)),
+    )
+    share = -(-rows * across // threads), _whole_tiles(columns, across)
+    biases = np.zeros(columns, np.float32) if bias is None else as_array(bias)
+    operands = as_array(output).ravel(), *_flat(left), *_flat(right), biases
+    run_parallel(_multiply, threads, across, share, rows, depth, *operands)
+    return output
+
+
+def _whole_tiles(columns: int, parts: int) -> int:
+    return -(-columns // (parts * WIDTH)) * WIDTH
+
+
+def _cost(rows: float, columns: int) -> float:
+    """A thread's share of the output, and what it costs to fetch the operands for it."""
+    return (rows + 64) * (columns + 32)
+
+
+def _flat(matrix: Tensor) -> tuple[np.ndarray, tuple[int, ...]]:
+    matrix = matrix if 1 in matrix.stride() else matrix.new_empty(matrix.shape).copy_(matrix)
+    (height, width), (down, across) = matrix.shape, matrix.stride()
+    span = (height - 1) * down + (width - 1) * across + 1
+    return matrix.detach().as_strided((span,), (1,)).numpy(force=True), (down, across)
+
+
+@inline
+def _pack_lines(
+    target: Any, width: int, source: Any, corner: int, step: int, depth: int, count: int
+) -> None:
+    """Copy `count` values from each of `depth` lines into (panel, DEPTH, width)."""
+    for k in range(depth):
+        for panel in range(-(-count // width)):
+            for lane in range(0, width, LANES):
+                at, left = corner + k * step + panel * width + lane, count - panel * width - lane
+                prefetch(source, at + 16 * step)
+                if left > 0:
+                    values = load(source, at) if left >= LANES else load_part(source, at, left)
+                    store(target, (panel * DEPTH + k) * width + lane, values)
+
+
+@inline
+def _pack_across(panels: Any, source: Any, corner: int, step: int, depth: int, count: int) -> None:
+    """As `_pack_lines`, from `count` lines of `depth` values."""
+    whole = depth - depth % STRIP
+    for first in range(0, count, LANES):
+        at, place = corner + first * step, first // WIDTH * WIDTH * DEPTH + first % WIDTH
+        for k in range(0, whole, STRIP):
+            strip = load_strip(source, at + k, step, count - first)
+            for i in range(STRIP):
+                store(panels, place + (k + i) * WIDTH, strip[i])
+        for k in range(whole, depth):
+            for lane in range(min(LANES, count - first)):
+                panels[place + k * WIDTH + lane] = element(source, at + lane * step + k)
+
+
+@inline
+def _sum_tile(
+    sums: Any, left: Any, places: Any, step: int, panels: Any, first: int, depth: int
+) -> None:
+    tile = repeated(splat_wide(sums, 0, WIDTH), HEIGHT)
+    for k in range(depth):
+        line = load_wide(panels, first + k * WIDTH, WIDTH)
+        tile = add_outer(tile, left, shifted(places, k * step), line)
+    for i in range(HEIGHT):
+        store(sums, i * WIDTH, tile[i])
+
+
+@inline
+def _add_row(
+    output: Any, at: int, base: Any, origin: int, sums: Any, first: int, count: int
+) -> None:
+    for lane in range(0, WIDTH, LANES):
+        if lane < count:
+            both = load_part(base, origin + lane, count - lane) + load(sums, first + lane)
+            store_part(output, at + lane, both, count - lane)
+
+
+@inline
+def _fetch(array: Any, corner: int, step: int, count: int) -> None:
+    for i in range(HEIGHT):
+        for first in range(0, count, LANES):
+            prefetch(array, corner + i * step + first)
+
+
+@inline
+def _multiply_block(
+    output: Any,
+    biases: Any,
+    left: Any,
+    steps: Any,
+    panels: Any,
+    strip: Any,
+    sums: Any,
+    rows: Any,
+    columns: Any,
+    depths: Any,
+) -> None:
+    """The last three are a start and a size. The first depths add to the bias, and the rest on."""
+    (top, height), (first, width), (k, depth), line = rows, columns, depths, len(biases)
+    down, across = steps
+    for below in range(0, height, HEIGHT):
+        row, live = top + below, min(HEIGHT, height - below)
+        source, corner, gap, step = left, row * down + k, down, 1
+        if across == 1:
+            _fetch(left, corner + HEIGHT * down, down, depth)
+        else:
+            source, corner, gap, step = strip, below % STRIP_ROWS, 1, STRIP_ROWS
+            if corner == 0:
+                count = min(STRIP_ROWS, height - below)
+                _pack_lines(strip, STRIP_ROWS, left, k * across + row, across, depth, count)
+        for column in range(0, width, WIDTH):
+            at = row * line + first + column
+            _fetch(output, at, line, WIDTH)
+            for link in range(0, depth, CHAIN):
+                places = spaced(corner + link * step, gap, live, HEIGHT)
+                panel = column * DEPTH + link * WIDTH
+                _sum_tile(sums, source, places, step, panels, panel, min(CHAIN, depth - link))
+                for i in range(live):
+                    base, origin = (output, at + i * line) if k + link else (biases, first + column)
+                    _add_row(output, at + i * line, base, origin, sums, i * WIDTH, width - column)
+
+
+@kernel
+def _multiply(
+    start: int,
+    stop: int,
+    column_parts: int,
+    share: Any,
+    rows: int,
+    depth: int,
+    output: Any,
+    left: Any,
+    left_steps: Any,
+    right: Any,
+    right_steps: Any,
+    biases: Any,
+) -> None:
+    panels = scratch.empty(DEPTH * BLOCK, np.float32)
+    strip = scratch.empty(DEPTH * STRIP_ROWS, np.float32)
+    sums = scratch.empty(HEIGHT * WIDTH, np.float32)
+    down, across = right_steps
+    for part in range(start, stop):
+        top, begin = part // column_parts * share[0], part % column_parts * share[1]
+        own_rows, end = (top, min(share[0], rows - top)), min(begin + share[1], len(biases))
+        for first in range(begin, end, BLOCK):
+            for k in range(0, depth, DEPTH):
+                columns, depths = (first, min(BLOCK, end - first)), (k, min(DEPTH, depth - k))
+                corner = k * down + first * across
+                if across == 1:
+                    _pack_lines(panels, WIDTH, right, corner, down, depths[1], columns[1])
+                else:
+                    _pack_across(panels, right, corner, across, depths[1], columns[1])
+                _multiply_block(
+                    output, biases, left, left_steps, panels, strip, sums, own_rows, columns, depths
+                )
