@@ -101,10 +101,14 @@ class Clips(NamedTuple):
         """The first `lengths` steps of each clip. Slots shrink to `steps`."""
         if (lengths > self.lengths).any():
             raise InputError("lengths must be no more than the clips' own")
+        if self._is_single():
+            return type(self)(self.rows[: int(lengths)], lengths)
         return type(self)(take_rows(self.rows, first_rows(self.lengths), lengths), lengths)
 
     def mean(self) -> Tensor:
         """(clips, ...): each clip's mean over time."""
+        if self._is_single() and self.rows.dtype == torch.float32:
+            return self.rows.mean(0, keepdim=True)
         counts = self.lengths.to(self.rows.device, non_blocking=True)
         precision = torch.promote_types(self.rows.dtype, torch.float32)  # float16 sums overflow.
         sums = self.padded().sum(1, dtype=precision)
@@ -115,6 +119,10 @@ class Clips(NamedTuple):
         """(clips, ...) to (rows, ...)."""
         clip_of_row = torch.repeat_interleave(self.lengths)
         return values[clip_of_row.to(values.device, non_blocking=True)]
+
+    def _is_single(self) -> bool:
+        """Whether the rows are one clip, which needs no arithmetic on indices."""
+        return type(self) is Clips and self.lengths.shape == (1,) and not is_traced()
 
 
 class Slots(Clips):

@@ -39,7 +39,7 @@ class VoiceDetector:
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """Map (frames * 512,) samples at 16 kHz to (frames,)."""
-        from fastser.kernels.numba.voice import recur
+        from fastser.kernels.numba.one_sequence import recur
 
         network = self._network
         samples = np.concatenate([self._context, samples], dtype=np.float32)
@@ -51,14 +51,17 @@ class VoiceDetector:
         rows = rows.astype(np.float32, copy=False)  # NumPy 1 transforms in float64.
         for weight, bias in network.layers:
             rows = np.maximum(rows @ weight + bias, 0)
-        hidden = np.empty((len(frames), self._state.shape[1]), np.float32)
-        recur(rows @ network.gates[0] + network.gates[1], network.recurrent, self._state, hidden)
-        logits = np.maximum(hidden, 0) @ network.head[0] + network.head[1]
+        hidden = np.empty((len(frames), 1, self._state.shape[1]), np.float32)
+        weight, bias = network.gates
+        recur(hidden, 0, 0, len(frames), rows @ weight, network.recurrent, bias, self._state)
+        logits = np.maximum(hidden[:, 0], 0) @ network.head[0] + network.head[1]
         return (1 + np.tanh(logits / 2)) / 2
 
 
 @cache
 def load_network() -> _Network:
+    from fastser.kernels.numba.lanes import aligned_copy
+
     saved = safetensors.numpy.load_file(str(distribution("silero-vad").locate_file(_WEIGHTS)))
     layers, steps = [], (2 * CONTEXT + FRAME - _WINDOW) // HOP + 1
     for number, stride in enumerate(_STRIDES, start=1):
@@ -75,6 +78,6 @@ def load_network() -> _Network:
         saved["stft_conv.weight"][0, 0].copy(),  # The Fourier basis at 0 Hz is the window.
         layers,
         (saved["lstm_cell.weight_ih"].T, saved["lstm_cell.bias_ih"] + saved["lstm_cell.bias_hh"]),
-        saved["lstm_cell.weight_hh"],
+        aligned_copy(saved["lstm_cell.weight_hh"]),
         (saved["final_conv.weight"].ravel(), saved["final_conv.bias"]),
     )

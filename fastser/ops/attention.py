@@ -8,7 +8,7 @@ from torch import Tensor
 from fastser.clips import Clips, Slots
 from fastser.errors import InputError
 from fastser.lengths import row_offsets
-from fastser.ops.dispatch import choose_backend, kernels_for
+from fastser.ops.dispatch import choose_backend, is_cpu_inference, kernels_for
 from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.library import kernel_op
 from fastser.reference import attention as reference
@@ -20,6 +20,8 @@ def self_attention(clips: Clips) -> Tensor:
     if projected.ndim != 4 or projected.shape[1] != 3:
         raise InputError(f"projected must be (rows, 3, heads, width); got {tuple(projected.shape)}")
     kernels = () if isinstance(clips, Slots) else ("numba",)  # Slots suit PyTorch's own kernels.
+    if kernels and is_cpu_inference(projected):
+        return _attention_forward(projected, lengths)
     if choose_backend("self_attention", projected.device, kernels) == "reference":
         return reference.self_attention(clips)
     precision = torch.promote_types(projected.dtype, torch.float32)

@@ -8,7 +8,13 @@ from torch import Tensor
 from fastser.clips import Clips, Slots
 from fastser.errors import InputError
 from fastser.lengths import row_offsets
-from fastser.ops.dispatch import choose_backend, kernels_for, meets_triton, product_dtype
+from fastser.ops.dispatch import (
+    choose_backend,
+    is_cpu_inference,
+    kernels_for,
+    meets_triton,
+    product_dtype,
+)
 from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.first_use import Draw, first_use
 from fastser.ops.library import kernel_op
@@ -28,6 +34,8 @@ def conv_relu(
     """
     rows = clips.rows
     _check(rows, weight, bias, stride, pool)
+    if type(clips) is Clips and is_cpu_inference(rows, weight, bias):
+        return _infer(clips, weight, bias, stride, pool)
     tracked = [torch.is_grad_enabled() and t.requires_grad for t in (rows, weight, bias)]
     # Without a pool the gradient is dense, and PyTorch's own backward is as fast as any.
     kernels = () if any(tracked) and not pool else ("numba", "triton")
@@ -54,6 +62,21 @@ def conv_relu(
     if slotted:
         return result.with_padded(output.unflatten(0, (clips.lengths.shape[0], -1)))
     return result.with_rows(output)
+
+
+def _infer(clips: Clips, weight: Tensor, bias: Tensor, stride: int, pool: bool) -> Clips:
+    rows, lengths = clips.rows, clips.lengths.numpy()
+    new_lengths, width = (
+        output_size(lengths, stride, pool),
+        output_size(rows.shape[1], stride, pool),
+    )
+    offsets = (
+        row_offsets(lengths, rows.shape[0]),
+        row_offsets(new_lengths, sum(new_lengths.tolist())),
+    )
+    kernels = kernels_for("convolution", "numba")
+    output, _ = kernels.forward(rows, weight, bias, *offsets, width, stride, pool)
+    return Clips(output, torch.from_numpy(new_lengths))
 
 
 @first_use("conv_relu")

@@ -94,6 +94,19 @@ def is_eager_float32(*tensors: object) -> bool:
     return not (torch.is_autocast_enabled("cpu") or needs_standard_operators())
 
 
+def is_cpu_inference(*tensors: object) -> bool:
+    """Whether an op may call its Numba kernel directly, with nothing kept for a backward pass.
+
+    On one clip, the general path's conversions and `autograd.Function` take as long as the kernel.
+    """
+    return (
+        not torch.is_grad_enabled()
+        and is_eager_float32(*tensors)
+        and requested_backend() in ("auto", "numba")
+        and _import_failure("numba") is None
+    )
+
+
 @constant_when_compiled
 def _available_or_warn(name: str) -> bool:
     failure = _import_failure(name)

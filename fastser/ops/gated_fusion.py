@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from fastser.errors import InputError
-from fastser.ops.dispatch import choose_backend, kernels_for
+from fastser.ops.dispatch import choose_backend, is_cpu_inference, kernels_for
 from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.first_use import Draw, first_use
 from fastser.ops.library import kernel_op
+from fastser.ops.product import linear
 from fastser.reference import gated_fusion as reference
 from fastser.reference.gated_fusion import ACTIVATIONS, Activation
 
@@ -99,6 +100,10 @@ def gated_fusion(
     """
     check_activation(activation)
     _check_shapes(xc, xa, weight, bias)
+    direct = xc.ndim == 2 and is_cpu_inference(xc, xa, weight, bias)
+    if direct and xc.shape[0] <= kernels_for("few_rows", "numba").MOST_ROWS:
+        logits = linear(torch.cat([xc, xa], 1), weight, bias)
+        return kernels_for("gated_fusion", "numba").fuse(xc, xa, logits, activation)
     device = xc.device
     if not xc.is_meta and torch.is_autocast_enabled(device.type):
         xc, xa, weight, bias = _autocast(xc, xa, weight, bias)

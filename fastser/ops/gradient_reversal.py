@@ -37,4 +37,4 @@ def reverse_gradient(x: Tensor, coefficient: float | Tensor = 1.0) -> Tensor:
     # Graphs and `torch.func` would lose or refuse a custom backward pass.
     if torch.compiler.is_compiling() or needs_standard_operators():
         return reference.reverse_gradient(x, coefficient)
-    return ReverseGradient.apply(x, coefficient)
+    return ReverseGradient.apply(x, coefficient) if torch.is_grad_enabled() else x.clone()

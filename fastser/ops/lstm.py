@@ -6,6 +6,7 @@ for each clip. Any input is put in that order once, for all the layers.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ from fastser.lengths import row_index, row_offsets
 from fastser.ops.backends import requested_backend
 from fastser.ops.dispatch import (
     choose_backend,
+    is_cpu_inference,
     is_eager_float32,
     kernels_for,
     meets_triton,
@@ -96,7 +98,26 @@ def lstm(steps: Steps, state: State | None, stack: Stack, backend: str) -> tuple
         _check_weights(stack)
     if backend == "triton" or (backend == "reference" and isinstance(steps, Slots)):
         return _on_slots(steps, state, stack, backend)
+    if backend == "numba" and state is None and type(steps) is Clips and _are_few(steps, stack):
+        return _clip_by_clip(steps, stack)
     return _by_step(steps, state, stack, backend)
+
+
+def _are_few(clips: Clips, stack: Stack) -> bool:
+    """Whether these clips need no gradients, and are too few to repay rearranging the weights."""
+    return (
+        stack.mode == "LSTM"
+        and not stack.dropout
+        and is_cpu_inference(clips.rows, *chain(*stack.weights))
+        and kernels_for("few_rows", "numba").suits_lstm(*clips, stack.weights, stack.directions)
+    )
+
+
+def _clip_by_clip(clips: Clips, stack: Stack) -> tuple[Clips, State]:
+    offsets = row_offsets(clips.lengths.numpy(), clips.rows.shape[0])
+    kernels = kernels_for("few_rows", "numba")
+    rows, *state = kernels.lstm(clips.rows, offsets, stack.weights, stack.directions)
+    return clips.with_rows(rows), tuple(state)
 
 
 def _check_weights(stack: Stack) -> None:

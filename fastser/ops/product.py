@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastser.ops.dispatch import choose_backend, is_eager_float32, kernels_for
+from fastser.ops.dispatch import choose_backend, is_cpu_inference, is_eager_float32, kernels_for
 from fastser.ops.torch_internals import constant_when_compiled
 
 SMALLEST_PRODUCT = 1 << 23  # Multiply-adds. A smaller one would not repay the launch.
@@ -24,6 +24,10 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     Small products, other types and devices, autocast and traced graphs get PyTorch's own.
     """
+    if is_cpu_inference(rows, weight, bias) and has_faster_product():
+        kernels = kernels_for("few_rows", "numba")
+        if kernels.suits_linear(rows, weight, bias):
+            return kernels.linear(rows, weight, bias)
     if is_faster(rows, weight, bias):
         return _Linear.apply(rows, weight, bias)
     return F.linear(rows, weight, bias)

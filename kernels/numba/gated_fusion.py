@@ -228,6 +228,13 @@ def forward(
     return fused.to(xc.dtype), logits
 
 
+def fuse(xc: Tensor, xa: Tensor, logits: Tensor, activation: str) -> Tensor:
+    """The fused rows in float32, where the caller has the gate's logits."""
+    fused = empty((xc.shape[0], 2 * xc.shape[1]))
+    _launch(_forward_rows, activation, xc, xa, logits, fused)
+    return fused
+
+
 def backward(
     grad_fused: Tensor, xc: Tensor, xa: Tensor, logits: Tensor, activation: str
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -37,6 +37,13 @@ def lane_rows(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     return spare[skip : skip + count * lanes].reshape(count, lanes)
 
 
+def aligned_copy(array: Floats) -> Floats:
+    """The same values from the start of a cache line on, so that no vector straddles two."""
+    copy = lane_rows(-(-array.size // LANES)).ravel()[: array.size].reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def row_pointer(context: Any, builder: Any, array_type: Any, array: Any, row: Any) -> Any:
     """Code for a pointer to one row."""
     vector = row_of(array_type)
@@ -84,17 +91,19 @@ def spread(_: Any, array: Any, index: Any) -> Any:
     ), lambda context, builder, signature, args: spread_element(context, builder, array, *args)
 
 
+def fetch_line(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> None:
+    """Code for `prefetch`."""
+    data = context.make_array(array_type)(context, builder, array).data
+    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    for_reading, second_level, as_data = map(ir.IntType(32), (0, 2, 1))
+    operands = [address, for_reading, second_level, as_data]
+    hint = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    builder.call(cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0"), operands)
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start moving `array[index]` into cache. It is only a hint, so any index is harmless."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        for_reading, second_level, as_data = map(ir.IntType(32), (0, 2, 1))
-        operands = [address, for_reading, second_level, as_data]
-        hint = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
-        builder.call(function, operands)
-
-    return types.void(array, types.intp), generate
+    return types.void(array, types.intp), lambda context, builder, signature, args: fetch_line(
+        context, builder, array, *args
+    )

@@ -125,7 +125,9 @@ def _hear(
     if device.type == "cuda":  # One copy takes them all to the card's kernel.
         waves = list(Clips.from_list(waves).to(device).split())
     spec, frames = spectrogram(waves, max_frames=None)
-    if conditioning:
+    if conditioning and len(waves) == 1 and spec.is_cpu:
+        bounds = [condition_in_place(spec.numpy()[0])]
+    elif conditioning:
         spec, cuts = conditioned(spec, frames)
         bounds = cuts.tolist()
     else:
@@ -164,3 +166,15 @@ def conditioned(spec: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
     channel = speech.sum(1, dtype=torch.float64) / (ends - starts)
     speech -= channel.to(spec.dtype)[:, None]
     return speech, torch.cat([starts, ends], 1)
+
+
+def condition_in_place(spec: np.ndarray) -> list[int]:
+    """`conditioned` for one (frames, 129) on the host, in a quarter of the time: start and end."""
+    peaks = spec.max(1)
+    level = np.sort(peaks)[-1 - len(peaks) // _ONE_LOUD_FRAME_IN]
+    loud = np.flatnonzero(peaks >= level - np.float32(_SILENCE))
+    start = min(int(loud[0]), len(spec) - MIN_FRAMES)
+    end = max(int(loud[-1]) + 1, start + MIN_FRAMES)
+    speech = np.maximum(spec[start:end], level - np.float32(_FLOOR), out=spec[start:end])
+    speech -= (speech.sum(0, np.float64) / (end - start)).astype(spec.dtype)
+    return [start, end]

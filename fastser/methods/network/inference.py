@@ -34,8 +34,9 @@ def predict_clips(model: ADoGT, heard: Iterable[Heard]) -> np.ndarray:
         with _quick_products(device):
             probabilities.append(model(batch, **given).logits.float().softmax(-1))
         owners += clips
-    _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
-    return np.add.reduceat(torch.cat(probabilities).cpu().numpy(), firsts) / counts[:, None]
+    counts = np.bincount(owners)
+    sums = np.add.reduceat(torch.cat(probabilities).cpu().numpy(), counts.cumsum() - counts)
+    return sums / counts[:, None]
 
 
 @contextmanager

@@ -79,3 +79,12 @@ def test_a_batch_gives_each_clip_its_own_spectrogram(device, conditioning):
 
     alone, together = [hear([wave], "cpu")[0] for wave in waves], hear(waves, device)
     torch.testing.assert_close(together, alone, check_device=False, rtol=0, atol=5e-3)
+
+
+@given(st.integers(8, 200), st.floats(0.1, 20), st.integers(0, 99))
+def test_one_clip_on_the_host_is_conditioned_as_in_a_batch(frames, spread, seed):
+    generator = torch.Generator().manual_seed(seed)
+    spec = 5 * speech(frames, seed) + spread * torch.randn(frames, 1, generator=generator)
+    expected = condition(spec)
+    start, end = front_end.condition_in_place(spec.numpy())
+    torch.testing.assert_close(spec[start:end], expected)
