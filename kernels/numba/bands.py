@@ -5,6 +5,7 @@ band     the few input rows under one output row, between margins of zeros; flat
 winners  which corner of each 2x2 window won, or SILENT where ReLU cut it off
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def line_length(bins: int, channels: int, size: int) -> int:
     return length + -length % LANES
 
 
+@lru_cache(maxsize=64)
 def patch_offsets(line: int, size: int, channels: int, step: int = 1) -> np.ndarray:
     """Every `step`-th element of each line of a filter's patch, counted from its corner."""
     return (np.arange(size)[:, None] * line + np.arange(0, size * channels, step)).ravel()

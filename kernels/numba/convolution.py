@@ -24,6 +24,7 @@ from fastser.kernels.numba.bands import (
     store_pooled,
 )
 from fastser.kernels.numba.jit import kernel
+from fastser.kernels.numba.packed_weights import while_unchanged
 from fastser.kernels.numba.simd import LANES, load
 from fastser.kernels.numba.threads import run_parallel
 from fastser.kernels.numba.tiles import WIDTH, add_outer, as_panels, element, repeated, shifted
@@ -55,6 +56,7 @@ def forward(
     return output, winners
 
 
+@while_unchanged
 def packed(weight: Tensor, bias: Tensor, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """The bias and the filters as panels, which are Winograd's where that pays."""
     filters, channels, size, _ = weight.shape
