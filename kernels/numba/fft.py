@@ -113,6 +113,13 @@ def read_power(work: Floats, plan: FftPlan, spectrum: Floats) -> None:
 
 
 @inline
+def power_spectrum(work: Floats, plan: FftPlan, spectrum: Floats) -> None:
+    """Transform the frames, and write every bin's squared magnitude."""
+    transform(work, plan)
+    read_power(work, plan, spectrum)
+
+
+@inline
 def read_levels(work: Floats, plan: FftPlan, power: int, levels: Floats) -> None:
     """Write magnitudes to the `power` 1 or 2; for 0, real and imaginary parts in turn."""
     points = work.shape[0] // 2

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fastser.kernels.numba.egemaps.frames import SHORT_FFT, SHORT_WINDOW, load_block, next_voiced
+from fastser.kernels.numba.egemaps.frames import SHORT_FFT, SHORT_WINDOW, next_voiced
 from fastser.kernels.numba.elementary import maximum, minimum
 from fastser.kernels.numba.fft import FftPlan, make_plan, read_bins, transform
-from fastser.kernels.numba.is10.framing import SAMPLE_RATE
+from fastser.kernels.numba.is10.framing import SAMPLE_RATE, load_block
 from fastser.kernels.numba.is10.line_spectrum import levinson_durbin
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.lanes import lane_rows, load_row, spread, store_row

@@ -2,28 +2,13 @@
 
 import numpy as np
 
-from fastser.kernels.numba.fft import load_frames
 from fastser.kernels.numba.is10.framing import HOP, PITCH_FRAME, SAMPLE_RATE
 from fastser.kernels.numba.jit import inline
-from fastser.kernels.numba.lanes import store_row
-from fastser.kernels.numba.simd import LANES, splat
 
 FRAME_RATE = SAMPLE_RATE / HOP
 SHORT_FFT = 512
 SHORT_WINDOW = np.hamming(2 * HOP).astype(np.float32)
 LONG_WINDOW = np.exp(-0.5 * (np.linspace(-1, 1, PITCH_FRAME) / 0.4) ** 2).astype(np.float32)
-
-
-@inline
-def load_block(
-    work: np.ndarray, samples: np.ndarray, first: int, frames: int, window: np.ndarray
-) -> int:
-    """Window a frame per lane from `first` on, and pad with zeros. Returns how many there are."""
-    count = min(LANES, frames - first)
-    load_frames(work, samples, first * HOP, HOP, count, window)
-    for n in range(window.shape[0], work.shape[0]):
-        store_row(work, n, splat(work, 0))
-    return count
 
 
 @inline

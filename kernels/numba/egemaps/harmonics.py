@@ -7,10 +7,16 @@ samples' memory, so they are computed again here.
 import numpy as np
 
 from fastser.kernels.numba.egemaps.formants import FORMANTS
-from fastser.kernels.numba.egemaps.frames import LONG_WINDOW, load_block, next_voiced
+from fastser.kernels.numba.egemaps.frames import LONG_WINDOW, next_voiced
 from fastser.kernels.numba.elementary import sqrt
-from fastser.kernels.numba.fft import FftPlan, make_plan, read_bins, read_power, transform
-from fastser.kernels.numba.is10.framing import SAMPLE_RATE
+from fastser.kernels.numba.fft import (
+    FftPlan,
+    make_plan,
+    power_spectrum,
+    read_bins,
+    transform,
+)
+from fastser.kernels.numba.is10.framing import SAMPLE_RATE, load_block
 from fastser.kernels.numba.is10.pitch import N_FFT, POINTS, refine_peak
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.lanes import lane_rows, load_row, store_row
@@ -51,8 +57,7 @@ def _measure(
     first = next_voiced(pitch, 0)
     while first < pitch.shape[0]:
         count = load_block(work, samples, first, pitch.shape[0], window)
-        transform(work, plan)
-        read_power(work, plan, spectrum)
+        power_spectrum(work, plan, spectrum)
         _autocorrelate(spectrum, plan, work, lags)
         for k in range(POINTS):
             store_row(spectrum, k, sqrt(load_row(spectrum, k)))

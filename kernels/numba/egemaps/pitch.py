@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastser.kernels.numba.egemaps.frames import LONG_WINDOW, load_block
+from fastser.kernels.numba.egemaps.frames import LONG_WINDOW
 from fastser.kernels.numba.elementary import sqrt
-from fastser.kernels.numba.fft import FftPlan, make_plan, read_power, transform
+from fastser.kernels.numba.fft import FftPlan, make_plan, power_spectrum
 from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
-from fastser.kernels.numba.is10.framing import count_frames
+from fastser.kernels.numba.is10.framing import count_frames, load_block
 from fastser.kernels.numba.is10.pitch import (
-    AXIS_START,
     N_FFT,
     OCTAVES,
     POINTS,
     octave_matrix,
-    refine_peak,
+    peak_in_hertz,
     sum_subharmonics,
 )
 from fastser.kernels.numba.jit import inline, kernel
@@ -74,8 +73,7 @@ def _find_candidates(
     for first in range(0, energy.shape[0], LANES):
         count = load_block(work, samples, first, energy.shape[0], window)
         store_part(energy, first, _sum_of_squares(work), count)
-        transform(work, plan)
-        read_power(work, plan, spectrum)
+        power_spectrum(work, plan, spectrum)
         _keep_peaks(spectrum)
         apply_bands(spectrum, to_octaves, work)
         sum_subharmonics(flat_work)
@@ -84,8 +82,7 @@ def _find_candidates(
             for rank in range(_CANDIDATES):
                 if best[rank, lane] == 0:
                     break
-                place, height = refine_peak(work, int(best[rank, lane]), lane)
-                frequency = AXIS_START * 2.0 ** (place * (OCTAVES / (POINTS - 1)))
+                frequency, height = peak_in_hertz(work, int(best[rank, lane]), lane)
                 if LOWEST_PITCH <= frequency <= HIGHEST_PITCH:
                     hertz[first + lane, rank] = frequency
                     voicing[first + lane, rank] = 1 - best[_CANDIDATES, lane] / height

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastser.kernels.numba.egemaps.frames import SHORT_FFT, SHORT_WINDOW, load_block
+from fastser.kernels.numba.egemaps.frames import SHORT_FFT, SHORT_WINDOW
 from fastser.kernels.numba.elementary import log, maximum, sqrt
-from fastser.kernels.numba.fft import FftPlan, make_plan, read_power, transform
+from fastser.kernels.numba.fft import FftPlan, make_plan, power_spectrum
 from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
-from fastser.kernels.numba.is10.framing import HOP, SAMPLE_RATE
+from fastser.kernels.numba.is10.framing import HOP, SAMPLE_RATE, load_block
 from fastser.kernels.numba.is10.spectral import CEPSTRAL_BANDS, cepstral_rows, mel_filters
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.lanes import lane_rows, load_row, store_row
@@ -70,8 +70,7 @@ def _measure(
 ) -> None:
     for first in range(0, rows.shape[1], LANES):
         count = load_block(work, samples, first, rows.shape[1], window)
-        transform(work, plan)
-        read_power(work, plan, power)
+        power_spectrum(work, plan, power)
         apply_bands(power, bands, work)
         store_row(work, _MAXIMA, _strongest(power, 0, _BIN_2000))
         store_row(work, _MAXIMA + 1, _strongest(power, _BIN_2000, _BIN_5000 + 1))

@@ -10,9 +10,14 @@ from functools import cache
 import numpy as np
 
 from fastser.kernels.numba.elementary import maximum, sqrt
-from fastser.kernels.numba.fft import FftPlan, load_frames, make_plan, read_power, transform
+from fastser.kernels.numba.fft import (
+    FftPlan,
+    make_plan,
+    power_spectrum,
+)
 from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
 from fastser.kernels.numba.is10 import framing
+from fastser.kernels.numba.is10.framing import load_block
 from fastser.kernels.numba.is10.spline import spline_matrix
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.lanes import lane_rows, load_row, store_row
@@ -74,12 +79,8 @@ def _find_pitch(
 ) -> None:
     flat_work = work.reshape(-1)
     for first in range(0, pitch.shape[0], LANES):
-        count = min(LANES, pitch.shape[0] - first)
-        load_frames(work, samples, first * framing.HOP, framing.HOP, count, window)
-        for n in range(window.shape[0], N_FFT):
-            store_row(work, n, splat(work, 0))
-        transform(work, plan)
-        read_power(work, plan, spectrum)
+        count = load_block(work, samples, first, pitch.shape[0], window)
+        power_spectrum(work, plan, spectrum)
         for k in range(POINTS):
             store_row(spectrum, k, sqrt(load_row(spectrum, k)))
         apply_bands(spectrum, to_octaves, work)
@@ -139,11 +140,17 @@ def _best_candidate(scores: np.ndarray, peaks: np.ndarray, lane: int) -> tuple[f
         point = int(peaks[rank, lane])
         if point == 0:
             break
-        place, height = refine_peak(scores, point, lane)
-        frequency = AXIS_START * 2.0 ** (place * (OCTAVES / (POINTS - 1)))
+        frequency, height = peak_in_hertz(scores, point, lane)
         if LOWEST_PITCH <= frequency <= HIGHEST_PITCH:
             return max(0.0, 1 - peaks[_CANDIDATES, lane] / height), frequency
     return 0.0, 0.0
+
+
+@inline
+def peak_in_hertz(scores: np.ndarray, point: int, lane: int) -> tuple[float, float]:
+    """The frequency and height of a peak on the logarithmic axis."""
+    place, height = refine_peak(scores, point, lane)
+    return AXIS_START * 2.0 ** (place * (OCTAVES / (POINTS - 1))), height
 
 
 @inline

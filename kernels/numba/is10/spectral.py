@@ -8,7 +8,12 @@ from functools import cache
 
 import numpy as np
 
-from fastser.kernels.numba.fft import FftPlan, load_frames, make_plan, read_power, transform
+from fastser.kernels.numba.fft import (
+    FftPlan,
+    load_frames,
+    make_plan,
+    power_spectrum,
+)
 from fastser.kernels.numba.filterbank import Bands, apply_bands, find_bands
 from fastser.kernels.numba.is10 import framing
 from fastser.kernels.numba.is10.line_spectrum import ORDER, line_spectral_frequencies
@@ -78,8 +83,7 @@ def _project_power(
             previous = sample
         for n in range(window.shape[0], _N_FFT):
             store_row(work, n, splat(work, 0))
-        transform(work, plan)
-        read_power(work, plan, power)
+        power_spectrum(work, plan, power)
         apply_bands(power, projection, work)
         for row in range(sums.shape[0]):
             store_part(sums, (row, first), load_row(work, row), count)
