@@ -188,8 +188,11 @@ def _find_base(file: Path, lines: list[Line]) -> Path:
     if held(home):
         return home
     outside = [base for base in [*home.parents, working] if held(base)]
+    tops = {Path(path.replace("\\", "/")).parent.parts[:1] for path in sample}
+    not_from_home = not any(home.joinpath(*top).is_dir() for top in tops)
     for base in outside:
-        if _starts_from_a_root(file) or all(path.is_relative_to(home) for path in held(base)):
+        leads_home = all(path.is_relative_to(home) for path in held(base))
+        if leads_home or (not_from_home and _starts_from_a_root(file)):
             return base
     # MSP-Podcast keeps Audios beside Labels.
     owners = [home, home.parent] if home.name.lower() == "labels" else [home]
@@ -198,8 +201,7 @@ def _find_base(file: Path, lines: list[Line]) -> Path:
             return base
     if not outside:
         return home
-    tops = {Path(path.replace("\\", "/")).parent.parts[:1] for path in sample}
-    if len(held(working)) == len(sample) and not any(home.joinpath(*top).is_dir() for top in tops):
+    if len(held(working)) == len(sample) and not_from_home:
         logger.warning("%s: its paths start from the working folder, %s", file, working)
         return working
     raise InputError(

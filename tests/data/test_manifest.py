@@ -75,11 +75,10 @@ def test_both_spellings_of_an_accent_are_one_file_and_one_speaker(tmp_path, on_d
 
 
 def test_emobox_paths_start_from_a_folder_above(tmp_path):
-    (tmp_path / "b.wav").touch()
-    file = tmp_path / "data" / "fold_1" / "mine.jsonl"
-    file.parent.mkdir(parents=True)
-    file.write_text("\n\n".join(map(json.dumps, RECORDS)))
-    assert rows(load_corpus(file)) == expected(tmp_path)
+    records = [record | {"wav": f"downloads/{record['wav']}"} for record in RECORDS]
+    lists = {"data/fold_1/mine.jsonl": "\n\n".join(map(json.dumps, records))}
+    root = make_tree(tmp_path, ["downloads/b.wav"], lists)
+    assert rows(load_corpus(root / "data/fold_1/mine.jsonl")) == expected(root / "downloads")
 
 
 def list_in_a_subfolder(root, name, path, audio):
@@ -107,6 +106,14 @@ def test_a_missing_recording_is_not_replaced_by_its_namesake(
     monkeypatch.chdir(tmp_path / working)
     with pytest.raises(InputError, match="has files of the same names"):
         load_corpus(file)
+
+
+@pytest.mark.parametrize("path", ["1.wav", "wav/1.wav"])
+def test_nor_is_one_of_a_list_whose_paths_may_start_from_a_projects_top(tmp_path, path):
+    lists = {"test/list.jsonl": json.dumps({"wav": path, "emo": "sad"})}
+    root = make_tree(tmp_path, [path, "test/wav/2.wav"], lists)
+    with pytest.raises(InputError, match="has files of the same names"):
+        load_corpus(root / "test/list.jsonl")
 
 
 @pytest.mark.parametrize(
