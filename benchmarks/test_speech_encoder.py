@@ -1,4 +1,4 @@
-"""Whisper features beside transformers' own layers, unpadded and in half precision where we are."""
+"""Whisper features beside the same layers, unpadded, in transformers and in ONNX Runtime."""
 
 from functools import partial
 
@@ -42,12 +42,32 @@ def entrants(name, waveforms, device):
     return {OURS: lambda: ours(waveforms), "transformers, unpadded": unpadded}
 
 
-def test_whisper(race, corpora):
+def cpu_entrants(waveforms, folder, device):
+    pytest.importorskip("onnxruntime")
+    transformers = pytest.importorskip("transformers")
+    from benchmarks.onnx_whisper import build_graph, quantised, runner
+
+    calls, preprocess = entrants(MODEL, waveforms, device), transformers.WhisperFeatureExtractor()
+    encoder = transformers.WhisperModel.from_pretrained(MODEL).encoder
+    graph = build_graph(encoder, SpeechEncoder(MODEL).layers)
+
+    def encode(run):
+        settings = {"sampling_rate": SAMPLE_RATE, "padding": "longest", "return_tensors": "np"}
+        return run([preprocess(waveform, **settings).input_features for waveform in waveforms])
+
+    rows = calls[OURS]()
+    for precision, model in {"float32": graph, "int8": quantised(graph, folder)}.items():
+        peer = calls[f"ONNX Runtime, {precision}"] = partial(encode, runner(model))
+        assert np.linalg.norm(peer() - rows) < 0.03 * np.linalg.norm(rows)
+    return calls
+
+
+def test_whisper(race, corpora, tmp_path):
     recordings = list_recordings([corpora])
     waveforms = [read_audio(path) for path in recordings[:: len(recordings) // CLIPS][:CLIPS]]
     seconds = sum(map(len, waveforms)) / SAMPLE_RATE / CLIPS
     name = f"whisper-small features of {CLIPS} clips of {seconds:.1f} s"
-    race(Contest(name, partial(entrants, MODEL, waveforms), speedup_target=2))
+    race(Contest(name, partial(cpu_entrants, waveforms, tmp_path), speedup_target=2))
 
 
 @pytest.mark.gpu
