@@ -28,7 +28,13 @@ RECIPES = {
     "adogt": {"method": "adogt"},
     "builtin": None,
 }
-FIRST_RELEASE = {"rounds": 3, "target_weight": 1, "soften": 0, "select": {"alpha": [1, 3, 0.3]}}
+FIRST_RELEASE = {
+    "rounds": 3,
+    "target_weight": 1,
+    "soften": 0,
+    "full_size": 0,
+    "select": {"alpha": [1, 3, 0.3]},
+}
 MONOLOGUES = {20: 6, 120: 3}  # Seconds, and recordings of each class.
 TURNS = 10
 

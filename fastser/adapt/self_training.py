@@ -55,6 +55,8 @@ class SelfTraining(ScoringClassifier, BaseEstimator):
             left-out scores. At 0, those rows score as surely as if their labels were known.
         mix: (classes,), each class's share of the target, in the order of `classes_`; by default
             even. It places the classes' centre. The scores still treat them as equally frequent.
+        full_size: With fewer target rows than this, `rounds` and `target_weight` shrink in
+            proportion, down to one round. Among few rows, wrong labels spread with each round.
 
     Attributes:
         classes_: (classes,), the sources' labels in rising order.
@@ -71,12 +73,14 @@ class SelfTraining(ScoringClassifier, BaseEstimator):
         target_weight: float = 1.0,
         soften: float = 0.0,
         mix: Any = None,
+        full_size: int = 0,
     ) -> None:
         self.alpha = alpha
         self.rounds = rounds
         self.target_weight = target_weight
         self.soften = soften
         self.mix = mix
+        self.full_size = full_size
 
     def fit(self, X: Any, y: Any, sample_domain: Any = None, speakers: Any = None) -> Self:
         """Learn from X (rows, features).
@@ -147,6 +151,7 @@ class SelfTraining(ScoringClassifier, BaseEstimator):
         check_number("alpha", self.alpha, minimum=1e-3)
         check_number("soften", self.soften, maximum=1)
         check_number("target_weight", self.target_weight, minimum=1e-3)
+        check_number("full_size", self.full_size)
         if not isinstance(self.rounds, int | np.integer) or self.rounds < 0:
             raise InputError(f"rounds must be a whole number from 0 up, not {self.rounds!r}")
         gram, known, classes = problem.gram, len(problem.sources), len(problem.classes)
@@ -177,7 +182,10 @@ class SelfTraining(ScoringClassifier, BaseEstimator):
         self, scores: np.ndarray, kernel: np.ndarray, clips: int, counts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The dual weights of the target's clips and of any speakers' means, and the centre."""
-        classes, penalty = scores.shape[1], self.alpha / self.target_weight
+        full = max(clips, self.full_size)
+        rounds = min(self.rounds, max(int(self.rounds * clips / full), 1)) if clips else 0
+        weight = self.target_weight * (clips / full if clips else 1)
+        classes, penalty = scores.shape[1], self.alpha / weight
         shares = self._uneven_shares(classes) if clips else None
         if shares is not None:  # The more one class dominates, the more its labels confirm it.
             penalty *= (1 - 1 / classes) / (1 - shares.max() + 1e-6)
@@ -193,7 +201,7 @@ class SelfTraining(ScoringClassifier, BaseEstimator):
             current = current + kernel[:clips] @ duals
 
         kernel[:clips, :clips] += 1  # The clips get a free intercept.
-        for _ in range(self.rounds if clips else 0):
+        for _ in range(rounds):
             if shares is None:
                 labels = current.argmax(axis=1)
                 weights = _balancing_weights(labels)
@@ -205,7 +213,7 @@ class SelfTraining(ScoringClassifier, BaseEstimator):
             duals = inverse @ (wanted - scores)
             # Each clip's score with that clip left out, so that no label can confirm itself.
             current = (wanted - duals / inverse.diagonal()[:, None])[:clips]
-        if self.soften and self.rounds and clips:
+        if self.soften and rounds:
             wanted[:clips] += self.soften * (current - wanted[:clips])
             duals = inverse @ (wanted - scores)
         return duals, np.zeros(classes) if shares is None else _centre(current, shares)

@@ -109,4 +109,6 @@ def _read_contents(folder: Path) -> _Contents:
         own = {"target_weight": 1.0, "soften": 0.0} if described.method == "self-training" else {}
         own_input = {"features": SPECTROGRAM} if is_network(described.method) else {}
         described.settings = {"whole_clips": True, **own, **own_input, **described.settings}
+    if described.method == "self-training":  # Earlier models of either format do not record it.
+        described.settings.setdefault("full_size", 0)
     return described

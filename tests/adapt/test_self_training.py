@@ -113,6 +113,14 @@ def test_a_grid_equals_separate_fits():
         np.testing.assert_allclose(model.decision_function(X), alone.decision_function(X))
 
 
+@pytest.mark.parametrize(("targets", "rounds", "weight"), [(12, 1, 0.5), (60, 3, 2.5), (150, 6, 5)])
+def test_a_small_target_gets_fewer_rounds_and_less_weight(targets, rounds, weight):
+    data = shifted_domains(targets=targets)
+    found = SelfTraining(rounds=6, target_weight=5, full_size=120).fit(*data)
+    expected = SelfTraining(rounds=rounds, target_weight=weight).fit(*data)
+    np.testing.assert_allclose(found.coef_, expected.coef_)
+
+
 def test_a_large_target_is_sampled(monkeypatch):
     X, y, domain, speakers = shifted_domains(features=100)
     whole = SelfTraining().fit(X, y, domain, speakers)

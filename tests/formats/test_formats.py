@@ -1,6 +1,7 @@
 """What release 0.1.0 stored must open, and give what it gave then, in every later fastser."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from fastser import InputError, Recognizer
 from fastser.experiments import evaluate, load_results
 from fastser.features.is10 import IS10
 from fastser.methods.network.checkpoints import read_autoencoder
+from fastser.recognizer.storage import BUILTIN, read_model
 from tests.formats.make import ARCHIVES, EMOTIONS, NETWORK, patterned, write_corpora
 
 pytest.importorskip("soundfile")
@@ -97,3 +99,11 @@ def test_only_a_change_of_its_extractors_values_stops_a_model(
     monkeypatch.setattr(IS10, "__call__", lambda *arguments: extract(*arguments) * one_column)
     with pytest.raises(InputError, match="values have changed"):
         Recognizer.load("svm", "cpu").predict(asked)
+
+
+def test_a_model_from_before_full_size_adapts_as_it_did(tmp_path):
+    file = shutil.copytree(BUILTIN, tmp_path / "model") / "model.json"
+    contents = json.loads(file.read_text())
+    del contents["settings"]["full_size"]
+    file.write_text(json.dumps(contents))
+    assert read_model(file.parent)[0].settings["full_size"] == 0

@@ -67,6 +67,7 @@ class SelfTrainingSettings(MethodSettings):
     rounds: Annotated[int, Range(0, 100)] = 6
     target_weight: Annotated[float, Range(1e-3, 1e3)] = 5.0
     soften: Annotated[float, Range(0, 1)] = 0.6
+    full_size: Annotated[int, Range(0)] = 150
 
 
 class SvmMethod(FeatureMethod):
