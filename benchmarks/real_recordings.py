@@ -28,7 +28,7 @@ RECIPES = {
     "adogt": {"method": "adogt"},
     "builtin": None,
 }
-FIRST_RELEASE = {
+SIMPLER = {
     "rounds": 3,
     "target_weight": 1,
     "soften": 0,
@@ -139,11 +139,11 @@ def measure(recipe: str, sources: pd.DataFrame, target: pd.DataFrame, seed: int)
         yield from target_conditions(Recognizer.load("builtin"), adapt, test, seed)
         return
     linear = "method" not in settings
-    whole = Recognizer(**settings, **FIRST_RELEASE if linear else {}, whole_clips=True, seed=seed)
+    whole = Recognizer(**settings, **SIMPLER if linear else {}, whole_clips=True, seed=seed)
     before = score(test["emotion"], whole.fit(sources, adapt, mix="even").predict_proba(test))
     recognizer = Recognizer(**settings, seed=seed).fit(sources, adapt, mix="even")
     clean = score(test["emotion"], recognizer.predict_proba(test))
-    yield "Whole clips, as in release 0.1.0", before
+    yield "Whole clips, with the simpler settings", before
     yield "Clean clips", clean | {"Change": clean["UAR"] - before["UAR"]}
     if seed == 0:
         yield from audio_conditions(recognizer, test)
