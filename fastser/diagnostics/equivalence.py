@@ -15,7 +15,8 @@ from torch import Tensor
 from fastser.ops.backends import KERNEL_BACKENDS, use_backend
 from fastser.ops.dispatch import backend_obstacle
 
-ALL_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+HALF_FLOATS = (torch.float16, torch.bfloat16)
+ALL_FLOATS = (torch.float32, *HALF_FLOATS)
 _ROUNDING_UNITS = {torch.float64: 64, torch.float32: 8, torch.float16: 1, torch.bfloat16: 1}
 
 

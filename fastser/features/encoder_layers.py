@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fastser.clips import Clips
+from fastser.clips import Clips, Slots
 from fastser.data.audio import SAMPLE_RATE
 from fastser.errors import InputError, require
 from fastser.features.log_mel import HOP_LENGTH, log_mel, within
@@ -43,19 +43,16 @@ class Padded:
     """Tokens as (windows, longest, width): each step is one call for all, as a GPU needs."""
 
     def __init__(self, inside: Tensor, lengths: list[int]) -> None:
-        self._inside = inside
-        # The fused attention refuses other strides.
-        self._mask = inside.transpose(1, 2)[:, None].contiguous()
+        self._inside, self._lengths = inside, inside.sum((1, 2))
 
     def arrange(self, tokens: Tensor) -> Tensor:
         return tokens
 
     def attend(self, projected: Tensor) -> Tensor:
-        queries, keys, values = (heads.transpose(1, 2) for heads in projected.unbind(2))
-        # By default cuDNN would take this, and spend 0.3 s planning each new shape.
+        # Without our kernel cuDNN would take this, and spend 0.3 s planning each new shape.
         with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-            mixed = functional.scaled_dot_product_attention(queries, keys, values, self._mask)
-        return mixed.transpose(1, 2)
+            slots = Slots(projected.flatten(0, 1), self._lengths)
+            return slots.with_rows(self_attention(slots)).grid()
 
     def sums(self, tokens: Tensor) -> Tensor:
         return tokens.where(self._inside, 0).sum(1)

@@ -81,12 +81,12 @@ class SpeechEncoder:
     @torch.inference_mode()
     def __call__(self, waveforms: Sequence[np.ndarray]) -> np.ndarray:
         """Map mono clips at 16 kHz to (clips, layers x width) float32, each row on its own."""
-        sums = np.zeros((len(waveforms), len(self.columns)))
-        tokens = np.zeros((len(waveforms), 1))
+        sums = np.zeros((len(waveforms), len(self.columns)), np.float32)
+        tokens = np.zeros((len(waveforms), 1), np.float32)
         for clip, row, length in self._encode(waveforms, summed=True):
             sums[clip] += row[0].numpy()
             tokens[clip] += length
-        return (sums / tokens).astype(np.float32)
+        return np.divide(sums, tokens, out=sums)
 
     @torch.inference_mode()
     def frames(self, waveforms: Sequence[np.ndarray], hop: int) -> list[np.ndarray]:

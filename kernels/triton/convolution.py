@@ -20,10 +20,13 @@ import triton.language as tl
 from torch import Tensor
 
 from fastser.kernels.triton import card
-from fastser.kernels.triton.tiles import launch
+from fastser.kernels.triton.tiles import launch, load_length
 
 TILE = {"M": 64, "num_warps": 4, "num_stages": 2}
-EXACT_TILE = {"M": 16, "num_warps": 8, "num_stages": 1}  # Without tensor cores, registers decide.
+THIN_TILE = {"M": 128, "K": 16, "num_warps": 4, "num_stages": 1}  # For one channel and few filters.
+BY_COLUMN = True
+# Without tensor cores, registers decide.
+EXACT_TILE = {"M": 16, "K": 16, "num_warps": 8, "num_stages": 1}
 
 
 class Patch(NamedTuple):
@@ -64,12 +67,6 @@ def load_patches(
 
 
 @triton.jit
-def load_length(lengths_ptr, clip, T):
-    """Whatever the caller holds, no address leaves the slot."""
-    return tl.minimum(tl.maximum(tl.load(lengths_ptr + clip), 0), T).to(tl.int32)
-
-
-@triton.jit
 def conv_matrix(
     weight_ptr,
     matrix_ptr,
@@ -78,6 +75,8 @@ def conv_matrix(
     SIZE: tl.constexpr,
     ROW: tl.constexpr,
     COLUMNS: tl.constexpr,
+    DOWN: tl.constexpr,
+    ACROSS: tl.constexpr,
 ):
     """A program writes 16 rows of the matrix from the weight (N, C, SIZE, SIZE)."""
     k, columns = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None], tl.arange(0, COLUMNS)[None, :]
@@ -85,7 +84,7 @@ def conv_matrix(
     down, across = k // ROW - place // 2, k % ROW // C - place % 2
     inside = (down >= 0) & (down < SIZE) & (across >= 0) & (across < SIZE)
     at = ((columns % N * C + k % C) * SIZE + down) * SIZE + across
-    tl.store(matrix_ptr + k * COLUMNS + columns, tl.load(weight_ptr + at, inside, other=0.0))
+    tl.store(matrix_ptr + k * DOWN + columns * ACROSS, tl.load(weight_ptr + at, inside, other=0.0))
 
 
 @triton.jit(do_not_specialize=["T", "TALL"])
@@ -107,6 +106,8 @@ def conv_forward(
     PAD: tl.constexpr,
     N: tl.constexpr,
     POOL: tl.constexpr,
+    DOWN: tl.constexpr,
+    ACROSS: tl.constexpr,
     PRECISION: tl.constexpr,
     K: tl.constexpr,
     M: tl.constexpr,
@@ -125,7 +126,7 @@ def conv_forward(
     for start in range(0, PATCH * ROW, K):
         k = start + tl.arange(0, K)
         x = load_patches(own_ptr, pixels, k[None, :], length, F, C, WIDE, PATCH, ROW, STRIDE, PAD)
-        matrix = tl.load(matrix_ptr + k[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :])
+        matrix = tl.load(matrix_ptr + k[:, None] * DOWN + tl.arange(0, COLUMNS)[None, :] * ACROSS)
         sums = tl.dot(x, matrix, sums, PRECISION)
     bias = tl.load(bias_ptr + tl.arange(0, N)[None, :]).to(tl.float32)
     if POOL:
@@ -143,11 +144,12 @@ def conv_forward(
     tl.store(out_ptr + at, active, pixels < TALL * WIDE)
 
 
-def as_matrix(weight: Tensor, pool: bool, dtype: torch.dtype) -> Tensor:
+def as_matrix(weight: Tensor, pool: bool, dtype: torch.dtype, by_column: bool = False) -> Tensor:
     filters, channels, size, _ = weight.shape
     patch, columns = Patch.of(weight, pool), filters * (4 if pool else 1)
     matrix = weight.new_empty(patch.depth, columns, dtype=dtype)
-    sizes = channels, filters, size, patch.row, columns
+    matrix = matrix.view(columns, -1).T if by_column else matrix
+    sizes = channels, filters, size, patch.row, columns, *matrix.stride()
     launch(conv_matrix, patch.depth // 16, weight.contiguous(), matrix, *sizes, num_warps=4)
     return matrix
 
@@ -167,16 +169,18 @@ def forward(
     output = rows.new_empty(height, width, filters)
     winners = rows.new_empty(height * pool, width, filters, dtype=torch.uint8)
     precision = card.product_precision(rows.dtype, "conv")
-    shallow = patch.side * patch.row <= 16 or precision == "ieee"
-    tile = EXACT_TILE if precision == "ieee" else TILE
-    inputs = rows.contiguous(), as_matrix(weight, pool, rows.dtype), bias.contiguous()
+    thin = rows.shape[2] == 1 and filters * (4 if pool else 1) <= 64
+    tile = THIN_TILE if thin else {"K": 128 // rows.element_size()} | TILE
+    tile = EXACT_TILE if precision == "ieee" else tile
+    # Tensor cores take TF32 operands only with the summed axis contiguous.
+    matrix = as_matrix(weight, pool, rows.dtype, by_column=BY_COLUMN and precision == "tf32")
+    inputs = rows.contiguous(), matrix, bias.contiguous()
     launch(
         conv_forward,
         (triton.cdiv(height // count * width, tile["M"]), count),
         *(*inputs, lengths.contiguous(), output, winners if pool else output),
         *(len(rows) // count, height // count, *rows.shape[1:], width, patch.side, patch.row),
-        *(2 if pool else stride, size // 2, filters, pool, precision),
-        K=16 if shallow else 128 // rows.element_size(),
+        *(2 if pool else stride, size // 2, filters, pool, *matrix.stride(), precision),
         **tile,
     )
     return output, winners

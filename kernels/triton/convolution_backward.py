@@ -11,8 +11,8 @@ import triton.language as tl
 from torch import Tensor
 
 from fastser.kernels.triton import card
-from fastser.kernels.triton.convolution import Patch, as_matrix, load_length, load_patches
-from fastser.kernels.triton.tiles import launch
+from fastser.kernels.triton.convolution import Patch, as_matrix, load_patches
+from fastser.kernels.triton.tiles import launch, load_length
 
 WEIGHT_TILE = {"M": 64, "num_warps": 8, "num_stages": 1}
 INPUT_TILE = {"M": 64, "num_warps": 4, "num_stages": 1}
@@ -40,13 +40,14 @@ def _columns(first, N: tl.constexpr, SPAN: tl.constexpr):
     return columns
 
 
-@triton.jit(do_not_specialize=["T"])
+@triton.jit(do_not_specialize=["B", "T"])
 def conv_weight_gradient(
     image_ptr,
     upstream_ptr,
     winners_ptr,
     lengths_ptr,
     partial_ptr,
+    B,
     T,
     F: tl.constexpr,
     C: tl.constexpr,
@@ -60,30 +61,29 @@ def conv_weight_gradient(
     K: tl.constexpr,
     M: tl.constexpr,
 ):
-    """A program sums K rows of the matrix over a share of one clip. The bias follows the matrix."""
+    """A program sums K rows of the matrix over a share of some clips. The bias follows it."""
     WIDE: tl.constexpr = F // 2
     band, first = tl.program_id(0) // (N // SPAN), tl.program_id(0) % (N // SPAN) * SPAN
     k, filters = band * K + tl.arange(0, K), first + tl.arange(0, SPAN)
-    share, shares, clip = tl.program_id(1), tl.num_programs(1), tl.program_id(2).to(tl.int64)
-    length = load_length(lengths_ptr, clip, T)
-    count = length // 2 * WIDE
-    image_ptr += clip * T * F * C
-    upstream_ptr += clip * (T // 2) * WIDE * N
-    winners_ptr += clip * (T // 2) * WIDE * N
+    share, shares, group = tl.program_id(1), tl.num_programs(1), tl.program_id(2).to(tl.int64)
     sums = tl.zeros((K, 4 * SPAN), tl.float32)
     bias = tl.zeros((M, SPAN), tl.float32)
-    for start in range(share * M, count, shares * M):
-        pixels = start + tl.arange(0, M)
-        # Loaded transposed, since Triton 3.6 crashes on `tl.trans` of a float32 operand here.
-        x = load_patches(
-            image_ptr, pixels[None, :], k[:, None], length, F, C, WIDE, PATCH, ROW, 2, PAD
-        )
-        at, inside = pixels[:, None] * N + filters[None, :], pixels[:, None] < count
-        grad = _scattered(upstream_ptr, winners_ptr, at, inside, SPAN, M)
-        sums = tl.dot(x, grad, sums, PRECISION)
-        alive = tl.load(winners_ptr + at, inside, other=4) < 4
-        bias += tl.where(alive, tl.load(upstream_ptr + at, inside, other=0.0).to(tl.float32), 0.0)
-    partial_ptr += (clip * shares + share) * (DEPTH * 4 + 1) * N
+    for clip in range(group, B, tl.num_programs(2)):
+        length = load_length(lengths_ptr, clip, T)
+        count, slot = length // 2 * WIDE, clip * (T // 2) * WIDE * N
+        own_ptr = image_ptr + clip * T * F * C
+        grad_ptr, won_ptr = upstream_ptr + slot, winners_ptr + slot
+        for start in range(share * M, count, shares * M):
+            pixels = start + tl.arange(0, M)
+            # Loaded transposed, since Triton 3.6 crashes on `tl.trans` of a float32 operand here.
+            x = load_patches(
+                own_ptr, pixels[None, :], k[:, None], length, F, C, WIDE, PATCH, ROW, 2, PAD
+            )
+            at, inside = pixels[:, None] * N + filters[None, :], pixels[:, None] < count
+            sums = tl.dot(x, _scattered(grad_ptr, won_ptr, at, inside, SPAN, M), sums, PRECISION)
+            alive = tl.load(won_ptr + at, inside, other=4) < 4
+            bias += tl.where(alive, tl.load(grad_ptr + at, inside, other=0.0).to(tl.float32), 0.0)
+    partial_ptr += (group * shares + share) * (DEPTH * 4 + 1) * N
     at = k[:, None] * 4 * N + _columns(first, N, SPAN)[None, :]
     tl.store(partial_ptr + at, sums, k[:, None] < DEPTH)
     if band == 0:
@@ -151,10 +151,11 @@ def _weight_gradients(
     span = _span(filters, max((band + tile["M"]) * rows.element_size(), 4 * band), rows, precision)
     parts = triton.cdiv(patch.depth, band) * (filters // span)
     shares = max(1, PROGRAMS // (count * parts))
-    partial = rows.new_empty(count * shares, (4 * patch.depth + 1) * filters, dtype=torch.float32)
+    groups = min(count, PROGRAMS // parts)
+    partial = rows.new_empty(groups * shares, (4 * patch.depth + 1) * filters, dtype=torch.float32)
     arrays = rows, upstream, winners, lengths, partial
-    sizes = len(rows) // count, *rows.shape[1:], *patch, size // 2, filters
-    grid = parts, shares, count
+    sizes = count, len(rows) // count, *rows.shape[1:], *patch, size // 2, filters
+    grid = parts, shares, groups
     launch(conv_weight_gradient, grid, *arrays, *sizes, precision, span, band, **tile)
     sums = partial.sum(0)
     # A weight stands in the matrix four times: once for each row and column of the pool's window.

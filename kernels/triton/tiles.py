@@ -21,6 +21,12 @@ def tile_indices(WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr)
     return rows[:, None], columns[None, :]
 
 
+@triton.jit
+def load_length(lengths_ptr, clip, T):
+    """Whatever the caller holds, no address leaves the slot."""
+    return tl.minimum(tl.maximum(tl.load(lengths_ptr + clip), 0), T).to(tl.int32)
+
+
 def tile_count(height: int, width: int, tile: dict[str, int]) -> int:
     """How many tiles cover the matrix."""
     return -(-height // tile["ROWS"]) * -(-width // tile["COLUMNS"])

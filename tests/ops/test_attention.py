@@ -1,10 +1,10 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastser
-from fastser.clips import Clips
+from fastser.clips import Clips, Slots
 from fastser.ops.attention import self_attention
 
 
@@ -41,3 +41,22 @@ def test_nan_stays_in_its_own_clip():
         and output[37:].isfinite().all()
         and gradient[37:].isfinite().all()
     )
+
+
+@settings(max_examples=6)
+@given(lengths=st.lists(st.integers(0, 70), min_size=1, max_size=3), spare=st.integers(1, 9))
+def test_triton_reads_nothing_past_a_clip_and_leaves_zeros_there(triton_device, lengths, spare):
+    torch.manual_seed(0)
+    lengths = torch.tensor(lengths, device=triton_device)
+    rows = torch.randn(len(lengths) * (int(lengths.max()) + spare), 3, 2, 16).to(triton_device)
+    valid = Slots(rows, lengths).valid().flatten()
+    rows[~valid] = torch.nan
+    rows = rows.half().requires_grad_()
+    with fastser.use_backend("triton"):
+        found = self_attention(Slots(rows, lengths))
+    expected = torch.zeros_like(found)
+    clips = rows[valid].float().split(lengths.tolist())
+    expected[valid] = torch.cat([alone(clip) for clip in clips]).half()
+    upstream = torch.randn_like(expected)
+    results = [(y, torch.autograd.grad(y, rows, upstream)) for y in (found, expected)]
+    torch.testing.assert_close(*results, rtol=5e-3, atol=5e-3)

@@ -18,8 +18,9 @@ pytestmark = [
 TRITON_CASES = [case for case in CASES if "triton" in case.backends]
 
 
-@pytest.mark.parametrize("dtype", ALL_FLOATS, ids=str)
-@pytest.mark.parametrize("case", TRITON_CASES, ids=str)
+@pytest.mark.parametrize(
+    ("case", "dtype"), [(case, dtype) for case in TRITON_CASES for dtype in case.dtypes], ids=str
+)
 def test_kernel_matches_float64(case, dtype):
     assert_equivalent(case, "triton", "cpu", dtype, strided=dtype == torch.float16)
 
