@@ -86,11 +86,13 @@ def build_source(n_fft: int, power: int, banded: bool) -> str:
 
 def launch(source: str, name: str, blocks: int, threads: int, arguments: tuple[Any, ...]) -> None:
     """Queue a kernel on torch's current stream for the device of its output, the last argument."""
-    import cupy
-
     device = arguments[-1].get_device()
-    with cupy.cuda.Device(device), _cupy_stream(torch.cuda.current_stream(device)):
-        _kernel(source, name)((blocks,), (threads,), as_kernel_arguments(arguments))
+    kernel, stream = _kernel(source, name, device), _cupy_stream(torch.cuda.current_stream(device))
+    if device == torch.cuda.current_device():
+        kernel((blocks,), (threads,), as_kernel_arguments(arguments), 0, stream)
+    else:
+        with torch.cuda.device(device):
+            kernel((blocks,), (threads,), as_kernel_arguments(arguments), 0, stream)
 
 
 def as_kernel_arguments(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -108,15 +110,17 @@ def _frames_per_block(n_fft: int) -> int:
 
 
 @cache
-def _kernel(source: str, name: str) -> Any:
+def _kernel(source: str, name: str, device: int) -> Any:
     import cupy
 
-    return cupy.RawKernel(source, name, options=OPTIONS)
+    with cupy.cuda.Device(device):
+        return cupy.RawKernel(source, name, options=OPTIONS).kernel
 
 
 @cache
 def _cupy_stream(stream: torch.cuda.Stream) -> Any:
-    """Kept, because wrapping a stream takes longer than a launch. Its device must be current."""
+    """Kept, because wrapping a stream takes longer than a launch."""
     import cupy
 
-    return cupy.cuda.Stream.from_external(stream)
+    with cupy.cuda.Device(stream.device_index):
+        return cupy.cuda.Stream.from_external(stream)

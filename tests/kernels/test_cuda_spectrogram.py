@@ -3,8 +3,6 @@
 import re
 import shutil
 import sys
-from functools import cache
-from unittest.mock import MagicMock, call
 
 import pytest
 import torch
@@ -76,25 +74,6 @@ def test_the_check_on_first_use_passes(emulate, monkeypatch, tmp_path):
     monkeypatch.setattr(_check_first_use, "_settled", set())
     _check_first_use("cupy", torch.ones(1))
     assert (tmp_path / "passed").exists()
-
-
-def test_a_launch_keeps_each_stream_and_enters_its_device_first(monkeypatch):
-    """CuPy is a mock here, which notes the calls that it gets."""
-    cupy, out = MagicMock(), torch.ones(1)
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    for name in ("_kernel", "_cupy_stream"):
-        monkeypatch.setattr(launcher, name, cache(getattr(launcher, name).__wrapped__))
-    for stream in "aab":
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda _, stream=stream: stream)
-        launcher.launch("source", "name", 3, 32, (out,))
-    assert cupy.cuda.Stream.from_external.call_args_list == [call("a"), call("b")]
-    steps = [step[0].removeprefix("cuda.") for step in cupy.mock_calls]
-    assert steps[1:4] == [
-        "Device().__enter__",
-        "Stream.from_external",
-        "Stream.from_external().__enter__",
-    ]
-    assert steps.count("RawKernel()") == 3
 
 
 @pytest.mark.parametrize(

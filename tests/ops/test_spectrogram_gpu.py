@@ -1,5 +1,7 @@
 """What only a GPU can show: streams, graphs and CuPy's arrays."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -40,6 +42,12 @@ def test_it_waits_its_turn_on_the_callers_stream(waves):
         torch.cuda._sleep(BUSY_CYCLES)
         spec, _ = power(late.copy_(waves), LENGTHS)
         assert_right(spec, waves)
+
+
+def test_a_new_thread_can_launch_it(waves):
+    with ThreadPoolExecutor(1) as thread:
+        spec, _ = thread.submit(power, waves, LENGTHS).result()
+    assert_right(spec, waves)
 
 
 def test_it_never_waits_for_the_device(waves):
