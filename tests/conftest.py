@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from torch.utils._pytree import tree_leaves
 
 from fastser import provenance, use_backend
 from fastser.text import printable
@@ -68,7 +69,7 @@ def triton_interpreter():
     real_patch_tensor, spans = interpreter._patch_lang_tensor, []
 
     def call(self, *args, **kwargs):
-        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        tensors = [arg for arg in tree_leaves(args) if isinstance(arg, torch.Tensor)]
         spans[:] = [(t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors]
         return real_call(self, *args, **kwargs)
 

@@ -16,6 +16,7 @@ _MODULES = [
         "attention",
         "lstm",
         "layers",
+        "training",
         "mutcl",
         "adogt",
     ]

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastser.ops.dispatch import choose_backend, is_cpu_inference, is_eager_float32, kernels_for
+from fastser.ops.half_linear import half_linear, takes_half_linear
 from fastser.ops.torch_internals import constant_when_compiled
 
 SMALLEST_PRODUCT = 1 << 23  # Multiply-adds. A smaller one would not repay the launch.
@@ -22,7 +23,7 @@ FEWEST_COLUMNS = 32  # Fewer would leave most of a tile idle.
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, gradients of any order included. `a @ b` is `linear(a, b.T)`.
 
-    Small products, other types and devices, autocast and traced graphs get PyTorch's own.
+    Large float32 products on the CPU and half-precision training on a card have kernels.
     """
     if is_cpu_inference(rows, weight, bias) and has_faster_product():
         kernels = kernels_for("few_rows", "numba")
@@ -30,6 +31,8 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             return kernels.linear(rows, weight, bias)
     if is_faster(rows, weight, bias):
         return _Linear.apply(rows, weight, bias)
+    if bias is not None and takes_half_linear(rows, weight, bias):
+        return half_linear(rows, weight, bias)
     return F.linear(rows, weight, bias)
 
 

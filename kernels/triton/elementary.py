@@ -1,12 +1,18 @@
 """`tanh` and `sigmoid` of float32 values, exact or in one instruction."""
 
+import torch
 import triton
 import triton.language as tl
 
 
+def may_approximate(dtype: torch.dtype) -> bool:
+    """The instruction's relative error, 2^-11, is under bfloat16's rounding."""
+    return dtype == torch.bfloat16 and not triton.knobs.runtime.interpret
+
+
 @triton.jit
 def tanh(x, APPROXIMATE: tl.constexpr = False):
-    if APPROXIMATE:  # Its relative error, 2^-11, is under bfloat16's rounding.
+    if APPROXIMATE:
         y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
     else:
         # The exponential form cancels near zero, where the Taylor series is exact to float32.

@@ -13,7 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastser.kernels.triton.elementary import tanh
+from fastser.kernels.triton import product
+from fastser.kernels.triton.elementary import may_approximate, tanh
 from fastser.kernels.triton.tiles import launch, tile_count, tile_indices
 
 # Three pipeline stages of these fit the smallest shared memory since Ampere, 99 KB. The large tile
@@ -21,26 +22,21 @@ from fastser.kernels.triton.tiles import launch, tile_count, tile_indices
 LARGE_TILE = {"ROWS": 128, "COLUMNS": 64, "DEPTH": 32, "num_warps": 8, "num_stages": 3}
 SMALL_TILE = {"ROWS": 64, "COLUMNS": 64, "DEPTH": 16, "num_warps": 8, "num_stages": 3}
 ELEMENTWISE_TILE = {"ROWS": 16, "COLUMNS": 64, "num_warps": 4}
-# TALL x WIDE of the weight's gradient, summed over ROWS rows at a time.
-LARGE_WEIGHT_TILE = {"TALL": 64, "WIDE": 128, "ROWS": 64, "num_warps": 4, "num_stages": 4}
-SMALL_WEIGHT_TILE = {"TALL": 64, "WIDE": 64, "ROWS": 32, "num_warps": 4, "num_stages": 3}
-_BUSY_PROGRAMS, _MOST_SHARES = 128, 8  # The rows are shared out until the card has enough to do.
-_SUMS_PER_PROGRAM = 512
 
 
 @triton.jit
-def _activate(x, ACTIVATION: tl.constexpr):
+def _activate(x, ACTIVATION: tl.constexpr, APPROXIMATE: tl.constexpr):
     if ACTIVATION == "tanh":
-        x = tanh(x)
+        x = tanh(x, APPROXIMATE)
     elif ACTIVATION == "relu":
         x = tl.where(x < 0, 0.0, x)
     return x
 
 
 @triton.jit
-def _through_activation(grad, x, ACTIVATION: tl.constexpr):
+def _through_activation(grad, x, ACTIVATION: tl.constexpr, APPROXIMATE: tl.constexpr):
     if ACTIVATION == "tanh":
-        y = tanh(x)
+        y = tanh(x, APPROXIMATE)
         grad *= 1 - y * y
     elif ACTIVATION == "relu":
         grad = tl.where(x <= 0, 0.0, grad)
@@ -58,6 +54,7 @@ def fusion_forward(
     count,
     WIDTH: tl.constexpr,
     ACTIVATION: tl.constexpr,
+    APPROXIMATE: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -88,8 +85,8 @@ def fusion_forward(
     xc = tl.load(xc_ptr + narrow, inside, other=0.0).to(tl.float32)
     xa = tl.load(xa_ptr + narrow, inside, other=0.0).to(tl.float32)
     fused_at = fused_ptr + rows * (2 * WIDTH) + columns
-    tl.store(fused_at, _activate(gate * xc, ACTIVATION), inside)
-    tl.store(fused_at + WIDTH, _activate((1 - gate) * xa, ACTIVATION), inside)
+    tl.store(fused_at, _activate(gate * xc, ACTIVATION, APPROXIMATE), inside)
+    tl.store(fused_at + WIDTH, _activate((1 - gate) * xa, ACTIVATION, APPROXIMATE), inside)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -104,6 +101,7 @@ def fusion_backward(
     count,
     WIDTH: tl.constexpr,
     ACTIVATION: tl.constexpr,
+    APPROXIMATE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
@@ -118,76 +116,15 @@ def fusion_backward(
     grad_c = tl.load(grad_at, inside, other=0.0).to(tl.float32)
     grad_a = tl.load(grad_at + WIDTH, inside, other=0.0).to(tl.float32)
 
-    grad_c = _through_activation(grad_c, gate * xc, ACTIVATION)
-    grad_a = _through_activation(grad_a, (1 - gate) * xa, ACTIVATION)
+    grad_c = _through_activation(grad_c, gate * xc, ACTIVATION, APPROXIMATE)
+    grad_a = _through_activation(grad_a, (1 - gate) * xa, ACTIVATION, APPROXIMATE)
     tl.store(grad_xc_ptr + narrow, grad_c * gate, inside)
     tl.store(grad_xa_ptr + narrow, grad_a * (1 - gate), inside)
     tl.store(grad_logits_ptr + narrow, (grad_c * xc - grad_a * xa) * gate * (1 - gate), inside)
 
 
-@triton.jit(do_not_specialize=["count"])
-def fusion_parameter_shares(
-    grad_logits_ptr,
-    xc_ptr,
-    xa_ptr,
-    shares_ptr,
-    count,
-    WIDTH: tl.constexpr,
-    TALL: tl.constexpr,
-    WIDE: tl.constexpr,
-    ROWS: tl.constexpr,
-):
-    """A program sums one tile of the weight over its share of the rows. The bias follows it."""
-    units = tl.program_id(0) * TALL + tl.arange(0, TALL)
-    branch = tl.program_id(1) % 2
-    columns = tl.program_id(1) // 2 * WIDE + tl.arange(0, WIDE)[None, :]
-    x_ptr = xc_ptr if branch == 0 else xa_ptr
-    sums = tl.zeros((TALL, WIDE), tl.float32)
-    bias = tl.zeros((TALL, 16), tl.float32)
-    # A product with ones sums sooner than `tl.sum`.
-    ones = tl.full((ROWS, 16), 1, tl.float32).to(grad_logits_ptr.dtype.element_ty)
-    for start in range(tl.program_id(2) * ROWS, count, tl.num_programs(2) * ROWS):
-        rows = start + tl.arange(0, ROWS).to(tl.int64)
-        # Loaded transposed: Triton 3.6 crashes on `tl.trans` of a float32 operand.
-        grad_at = grad_logits_ptr + rows[None, :] * WIDTH + units[:, None]
-        grad = tl.load(grad_at, (rows[None, :] < count) & (units[:, None] < WIDTH), other=0.0)
-        x_at = x_ptr + rows[:, None] * WIDTH + columns
-        x = tl.load(x_at, (rows[:, None] < count) & (columns < WIDTH), other=0.0)
-        sums = tl.dot(grad, x.to(grad.dtype), sums, input_precision="tf32")
-        bias = tl.dot(grad, ones, bias, input_precision="tf32")
-    shares_ptr += tl.program_id(2).to(tl.int64) * ((2 * WIDTH + 1) * WIDTH)
-    weight_at = shares_ptr + (units[:, None].to(tl.int64) * 2 + branch) * WIDTH + columns
-    tl.store(weight_at, sums, (units[:, None] < WIDTH) & (columns < WIDTH))
-    if tl.program_id(1) == 0:
-        tl.store(shares_ptr + 2 * WIDTH * WIDTH + units, tl.max(bias, 1), units < WIDTH)
-
-
-@triton.jit
-def fusion_parameter_sums(
-    shares_ptr,
-    grad_weight_ptr,
-    grad_bias_ptr,
-    WIDTH: tl.constexpr,
-    SHARES: tl.constexpr,
-    COLUMNS: tl.constexpr,
-):
-    """Adds the shares in a fixed order, rounds them, and parts the bias from the weight."""
-    weights: tl.constexpr = 2 * WIDTH * WIDTH
-    at = tl.program_id(0).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
-    inside = at < weights + WIDTH
-    sums = tl.zeros((COLUMNS,), tl.float32)
-    for share in tl.static_range(SHARES):
-        sums += tl.load(shares_ptr + share * (weights + WIDTH) + at, inside, other=0.0)
-    tl.store(grad_weight_ptr + at, sums, at < weights)
-    tl.store(grad_bias_ptr + (at - weights), sums, inside & (at >= weights))
-
-
 def _uses_tensor_cores(dtype: torch.dtype) -> bool:
     return dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
-def _fits_large_tiles(x: Tensor) -> bool:
-    return x.element_size() == 2 and x.shape[1] % 16 == 0
 
 
 def forward(
@@ -198,13 +135,14 @@ def forward(
     tensor_cores = _uses_tensor_cores(weight.dtype)
     if tensor_cores:
         logits = weight.new_empty(count, width)
-        tile = LARGE_TILE if _fits_large_tiles(xc) else SMALL_TILE
+        tile = LARGE_TILE if product.fits_large_tiles(xc) else SMALL_TILE
     else:
         logits = torch.addmm(bias, xc, weight[:, :width].T).addmm_(xa, weight[:, width:].T)
         tile = ELEMENTWISE_TILE
     fused = xc.new_empty(count, 2 * width)
-    arguments = xc, xa, weight, bias, logits, fused, count, width, activation, tensor_cores
-    launch(fusion_forward, tile_count(count, width, tile), *arguments, **tile)
+    arguments = xc, xa, weight, bias, logits, fused, count, width
+    choices = activation, may_approximate(xc.dtype), tensor_cores
+    launch(fusion_forward, tile_count(count, width, tile), *arguments, *choices, **tile)
     return fused, logits
 
 
@@ -214,7 +152,17 @@ def backward(
     """Return the gradients of xc and xa with the gate held still, and that of the logits."""
     count, width = xc.shape
     grads = torch.empty_like(xc), torch.empty_like(xa), torch.empty_like(logits)
-    arguments = grad_fused, xc, xa, logits, *grads, count, width, activation
+    arguments = (
+        grad_fused,
+        xc,
+        xa,
+        logits,
+        *grads,
+        count,
+        width,
+        activation,
+        may_approximate(xc.dtype),
+    )
     programs = tile_count(count, width, ELEMENTWISE_TILE)
     launch(fusion_backward, programs, *arguments, **ELEMENTWISE_TILE)
     return grads
@@ -224,14 +172,4 @@ def parameter_gradients(grad_logits: Tensor, xc: Tensor, xa: Tensor) -> tuple[Te
     """Return the gradients of the weight and the bias, in the logits' type."""
     if not _uses_tensor_cores(grad_logits.dtype):
         return torch.cat([grad_logits.T @ xc, grad_logits.T @ xa], dim=1), grad_logits.sum(0)
-    count, width = xc.shape
-    tile = LARGE_WEIGHT_TILE if _fits_large_tiles(xc) else SMALL_WEIGHT_TILE
-    down, across = -(-width // tile["TALL"]), 2 * -(-width // tile["WIDE"])
-    parts, size = min(-(-_BUSY_PROGRAMS // (down * across)), _MOST_SHARES), (2 * width + 1) * width
-    shares = xc.new_empty(parts, size, dtype=torch.float32)
-    arguments = grad_logits, xc, xa, shares, count, width
-    launch(fusion_parameter_shares, (down, across, parts), *arguments, **tile)
-    grads = grad_logits.new_empty(width, 2 * width), grad_logits.new_empty(width)
-    programs = -(-size // _SUMS_PER_PROGRAM)
-    launch(fusion_parameter_sums, programs, shares, *grads, width, parts, _SUMS_PER_PROGRAM)
-    return grads
+    return product.parameter_gradients(grad_logits, xc, xa, dtype=grad_logits.dtype)

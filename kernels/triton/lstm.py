@@ -21,7 +21,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastser.kernels.triton import card
-from fastser.kernels.triton.elementary import sigmoid, tanh
+from fastser.kernels.triton.elementary import may_approximate, sigmoid, tanh
 from fastser.kernels.triton.tiles import launch
 
 
@@ -249,12 +249,11 @@ def _launch(kernel: Any, gates: Tensor, state: Tensor, *arrays: Tensor) -> None:
     block = max(triton.next_power_of_2(size), 16)
     weight_bytes = 4 * block * block * gates.element_size()
     resident = weight_bytes <= min(128 * 1024, 0.9 * card.shared_memory(gates.device))
-    approximate = gates.dtype == torch.bfloat16 and not triton.knobs.runtime.interpret
     precision = card.product_precision(gates.dtype, "rnn")
     # About one program for each multiprocessor. Without tensor cores, more would spill.
     clips = 2 if batch <= 128 or precision == "ieee" else 8
     sizes = batch, len(gates) // batch, directions, size, block, clips
     grid = triton.cdiv(batch, clips), directions
     warps = 4 if gates.element_size() == 2 and resident else 8
-    choices = resident, approximate, precision
+    choices = resident, may_approximate(gates.dtype), precision
     launch(kernel, grid, *arrays, *sizes, *choices, num_warps=warps, num_stages=1)

@@ -17,12 +17,15 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from fastser.kernels.triton import (
+    adadelta,
+    attention,
     card,
     center_loss,
     convolution,
     convolution_backward,
     gated_fusion,
     lstm,
+    product,
     standardisation,
 )
 from fastser.reference.convolution import output_size
@@ -89,7 +92,26 @@ def launch_standardisation(dtype):
     standardisation.forward(torch.zeros(4, 129), torch.tensor([2, 2]), 1e-5, dtype)
 
 
+def launch_attention(dtype, width):
+    projected, lengths = torch.zeros(4, 3, 8, width, dtype=dtype), torch.tensor([2, 2])
+    mixed, totals = attention.forward(projected, lengths)
+    attention.backward(mixed, projected, lengths, mixed, totals)
+
+
+def launch_product(dtype):
+    rows = torch.zeros(2048, ALIGNED, dtype=dtype)
+    product.parameter_gradients(rows, rows, dtype=torch.float32)
+
+
+def launch_adadelta(*sizes):
+    adadelta.update([[torch.zeros(size)] * 5 for size in sizes], torch.ones(()), 0.9, 1e-6)
+
+
 def launches():
+    yield partial(launch_attention, torch.bfloat16, 32)
+    yield partial(launch_attention, torch.float16, 64)
+    yield partial(launch_product, torch.bfloat16)
+    yield partial(launch_adadelta, 1, 4096, 3)
     for precision in CUDNN_PRECISIONS:
         yield from (partial(launch_convolution, precision, *layer) for layer in LAYERS)
         yield partial(launch_lstm, precision, 48, 2, 128)

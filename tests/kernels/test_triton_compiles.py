@@ -42,8 +42,11 @@ def test_kernels_fit_the_card(capability, kilobytes, request):
     assert names == {
         "fusion_forward",
         "fusion_backward",
-        "fusion_parameter_shares",
-        "fusion_parameter_sums",
+        "parameter_shares",
+        "parameter_sums",
+        "attention_forward",
+        "attention_backward",
+        "adadelta",
         "center_forward",
         "standardise",
         "conv_matrix",

@@ -23,8 +23,9 @@ GPU_RUNS = [
 RUNS = [*(pytest.param(case, "numba", "cpu", id=case.op) for case in CPU_CASES), *GPU_RUNS]
 TORCH_RUNS = [run for run in RUNS if run.values[0].op != "MUTCL"]  # It is an estimator.
 # A recurrent case builds a module, which cannot be traced; tests/compat compiles one.
-# It also compiles the layers behind `optimize`, which leave a compiled graph to PyTorch.
-UNCOMPILED = ("LSTM", "GRU", "convolve", "norm_pool")
+# It also compiles the layers behind `optimize`, which leave a compiled graph to PyTorch, as
+# `linear` does. The optimiser's case builds one, which reads its rate.
+UNCOMPILED = ("LSTM", "GRU", "convolve", "norm_pool", "linear", "Adadelta")
 COMPILED_RUNS = [run for run in TORCH_RUNS if run.values[0].op not in UNCOMPILED]
 EVERY_TRAINED_RUN = [
     pytest.param(case, backend, device, id=f"{case}-{backend}", marks=marks)
@@ -56,7 +57,10 @@ def as_job(case, device="cpu"):
 
 @pytest.mark.parametrize("low", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(("case", "backend", "device"), TORCH_RUNS)
-def test_autocast(case, backend, device, low):
+def test_autocast(case, backend, device, low, monkeypatch):
+    if case.op == "LSTM" and low == torch.bfloat16:  # cuDNN's would take float16 all the same.
+        monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+
     def run(*inputs):
         exact = any(tensor.dtype == torch.float64 for tensor in inputs)
         with torch.autocast(device, low, enabled=not exact):
@@ -139,7 +143,9 @@ def test_runs_on_the_callers_stream(case, backend, device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "case", [case for case in FIRST_CASES if "triton" in case.backends], ids=lambda case: case.op
+    "case",
+    [case for case in FIRST_CASES if "triton" in case.backends and case.op != "Adadelta"],
+    ids=lambda case: case.op,
 )
 def test_cuda_graph_capture(case):
     """Capture also fails on any wait for the device."""
@@ -152,6 +158,6 @@ def test_cuda_graph_capture(case):
             results = job()
     for _ in range(2):
         for result in results:
-            result.fill_(torch.nan)
+            result.fill_(-7)
         graph.replay()
         torch.testing.assert_close(results, expected)

@@ -15,12 +15,14 @@ from fastser.diagnostics.equivalence import Case
 from fastser.diagnostics.stock import StockADoGT
 from fastser.diagnostics.workloads import emodb_frames
 from fastser.models import ADoGT, ADoGTOutput
+from fastser.ops.adadelta import GraphedAdadelta
 
-# Whose step is one CUDA graph. With "passes", ours is `fastser.graphed` in a loop of one's own.
-Graphs = Literal["none", "passes", "ours", "all"]
+# Whose step is one CUDA graph; None is the CPU. "passes" is `fastser.graphed` in one's own loop.
+Graphs = Literal[None, "none", "passes", "ours", "all"]
 
 _GRAPHS = {
-    "none": "",
+    None: "",
+    "none": ", without a graph",
     "passes": ", through fastser.graphed",
     "ours": ", in a graph",
     "all": ", against stock in a graph",
@@ -31,7 +33,10 @@ def training_step(
     model: nn.Module, forward: Callable[[], ADoGTOutput], bf16: bool, in_graph: bool = False
 ) -> Call:
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimiser = torch.optim.Adadelta(weights, capturable=in_graph)
+    if in_graph and isinstance(model, ADoGT):
+        optimiser: torch.optim.Optimizer = GraphedAdadelta(weights)
+    else:
+        optimiser = torch.optim.Adadelta(weights, capturable=in_graph)
 
     def step() -> None:
         with torch.autocast(weights[0].device.type, torch.bfloat16, bf16, cache_enabled=False):
@@ -84,12 +89,12 @@ def _contest(
     target: float | None,
     frames: int | None = None,
     bf16: bool = False,
-    graphs: Graphs = "none",
+    graphs: Graphs = None,
 ) -> Contest:
     clips = f"{batch} clips of " + (f"{frames} frames" if frames else "EmoDB's lengths")
     name = f"ADoGT training step, {clips}{', bf16 autocast' * bf16}{_GRAPHS[graphs]}"
     lengths = partial(torch.full, (batch,), frames) if frames else partial(emodb_frames, batch)
-    on_cpu = graphs == "none"
+    on_cpu = graphs is None
     passes = 1 if batch > 32 and on_cpu else 3  # A stock step takes seconds there.
     entrants, device = partial(_entrants, lengths, bf16, graphs), "cpu" if on_cpu else "cuda"
     # A graph's memory is taken when it is captured, so a replay's peak would read as nothing.
@@ -105,6 +110,7 @@ CONTESTS = [
     _contest(128, target=15, bf16=True, graphs="ours"),
     _contest(128, target=4, bf16=True, graphs="all"),
     _contest(128, target=None, bf16=True, graphs="passes"),
+    _contest(128, target=None, bf16=True, graphs="none"),
     _contest(128, target=None, graphs="ours"),
     _contest(48, target=None, frames=128, bf16=True, graphs="all"),
 ]

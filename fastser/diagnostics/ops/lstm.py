@@ -63,18 +63,33 @@ def _products(rows: int, gates: int) -> Call:
 
 
 def _entrants(
-    lengths: Callable[[], Tensor], packed: bool, device: str, name: str = "LSTM"
+    lengths: Callable[[], Tensor],
+    packed: bool,
+    device: str,
+    name: str = "LSTM",
+    dtype: torch.dtype = torch.float32,
 ) -> dict[str, Call]:
     kinds = (LSTM, nn.LSTM) if name == "LSTM" else (GRU, nn.GRU)
-    ours, stock = (kind(512, 128, 2, dropout=0.5, bidirectional=True) for kind in kinds)
-    clips = [torch.randn(length, 512) for length in lengths().tolist()]
+    place: dict[str, Any] = {"device": device, "dtype": dtype}
+    ours, stock = (kind(512, 128, 2, dropout=0.5, bidirectional=True, **place) for kind in kinds)
+    clips = [torch.randn(length, 512, **place) for length in lengths().tolist()]
     batch = pack_sequence(clips, enforce_sorted=False) if packed else torch.stack(clips, dim=1)
     rows = (batch if isinstance(batch, Tensor) else batch.data).requires_grad_()
-    return {
+    entrants: dict[str, Call] = {
         OURS: partial(_train, ours, batch, rows),
         f"nn.{name}": partial(_train, stock, batch, rows),
-        f"{FLOOR} (products)": _products(sum(map(len, clips)), 2 * len(stock.all_weights[0][0])),
     }
+    if device == "cpu":
+        gates = 2 * len(stock.all_weights[0][0])
+        entrants[f"{FLOOR} (products)"] = _products(sum(map(len, clips)), gates)
+    return entrants
+
+
+def _on_a_card(packed: bool, dtype: torch.dtype) -> Contest:
+    clips = "128 packed clips of EmoDB's lengths" if packed else "128 clips of 87 steps, not packed"
+    lengths = (lambda: emodb_frames(128) // 8) if packed else partial(torch.full, (128,), 87)
+    name = f"BiLSTM, forward and backward, {clips}, {str(dtype).removeprefix('torch.')}"
+    return Contest(name, partial(_entrants, lengths, packed, dtype=dtype), "cuda")
 
 
 CASES = [
@@ -101,4 +116,7 @@ CONTESTS = [
         "BiGRU, forward and backward, 32 clips of 87 steps, not packed",
         partial(_entrants, lambda: torch.full((32,), 87), False, name="GRU"),
     ),
+    _on_a_card(True, torch.float32),
+    _on_a_card(True, torch.float16),
+    _on_a_card(False, torch.float16),
 ]

@@ -44,6 +44,7 @@ from fastser.methods.network.runtime import autocast, choose_precision, is_graph
 from fastser.methods.network.settings import TrainingSettings, Variant, build_model
 from fastser.methods.network.store import ClipStore
 from fastser.models import ADoGT
+from fastser.ops.adadelta import GraphedAdadelta
 from fastser.progress import progress_bar, track
 
 logger = logging.getLogger(__name__)
@@ -179,8 +180,7 @@ class Trainer:
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         if self.slotted and is_graphed(self.device):
             model.reversal.keep_on(self.device)
-            rate = torch.full((), settings.learning_rate, device=self.device)
-            optimizer = torch.optim.Adadelta(weights, rate, foreach=True, capturable=True)
+            optimizer: Optimizer = GraphedAdadelta(weights, settings.learning_rate)
         else:
             optimizer = torch.optim.Adadelta(weights, settings.learning_rate)
         pretraining = Pretraining(model.autoencoder, self.precision) if model.autoencoder else None
