@@ -142,8 +142,7 @@ def _fastest_precision(device: torch.device, name: str) -> str:
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return "float32"
     instructions = get_host_cpu_features()
-    # The integer product's speed has been measured from torch 2.11 on.
-    if instructions.get("avx512vnni") and name in _ACCURATE_IN_INT8 and torch.__version__ >= "2.11":
+    if instructions.get("avx512vnni") and name in _ACCURATE_IN_INT8:
         return "int8"
     return "bfloat16" if instructions.get("avx512bf16") else "float32"
 

@@ -1,10 +1,11 @@
 """A frozen linear layer in 8-bit integers, which VNNI multiplies twice as fast as bfloat16."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
 from fastser.ops.dispatch import choose_backend, kernels_for
-from fastser.ops.torch_internals import integer_product
 from fastser.reference import int8 as reference
 
 
@@ -23,9 +24,10 @@ class Int8Linear(nn.Module):
         if choose_backend("int8_linear", rows.device, ("numba",)) == "reference":
             steps, _, bias = self._columns
             return reference.int8_linear(rows, self._levels, steps, bias, self._gelu)
-        kernels = kernels_for("int8", "numba")
-        levels, scales = kernels.quantise(rows.flatten(0, -2))
-        products = kernels.empty((len(levels), len(self._levels)), torch.int32)
-        integer_product(levels, self._levels.T, products)
-        output: Tensor = kernels.restore(products, scales, self._columns, self._gelu)
+        linear = kernels_for("int8", "numba").linear
+        output: Tensor = linear(rows.flatten(0, -2), *self._packed, len(self._levels), self._gelu)
         return output.unflatten(0, rows.shape[:-1])
+
+    @cached_property
+    def _packed(self) -> tuple[Tensor, Tensor]:
+        return kernels_for("int8", "numba").pack(self._levels, self._columns)  # type: ignore[no-any-return]

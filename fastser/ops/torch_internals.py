@@ -57,8 +57,3 @@ def has_global_hooks() -> bool:
     hooks = torch.nn.modules.module
     forward = hooks._global_forward_hooks or hooks._global_forward_pre_hooks
     return bool(forward or hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
-
-
-def integer_product(left: torch.Tensor, right: torch.Tensor, out: torch.Tensor) -> None:
-    """The exact product of two int8 matrices, into int32."""
-    torch._int_mm(left, right, out=out)

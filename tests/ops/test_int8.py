@@ -35,3 +35,10 @@ def test_it_stays_near_the_exact_layer_and_no_row_affects_another(backend):
     assert ((found - exact)[0].norm(dim=1) < 0.015 * exact[0].norm(dim=1)).all()
     torch.testing.assert_close((found[0, 1:2], found[1, 0]), (alone, bias), rtol=0, atol=1e-4)
     assert found[1, 1].isnan().all() and found[1, 2].isfinite().all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_levels_do_not_saturate_in_any_block_of_rows(sign):
+    rows = torch.arange(1.0, 501)[:, None].expand(-1, 3072)
+    found = Int8Linear(torch.full((3, 3072), float(sign)), None)(rows)
+    torch.testing.assert_close(found, 3072 * sign * rows[:, :3])

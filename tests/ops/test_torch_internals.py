@@ -51,10 +51,3 @@ def test_a_global_hook_is_seen():
     with torch.nn.modules.module.register_module_forward_hook(print):
         assert torch_internals.has_global_hooks()
     assert not torch_internals.has_global_hooks()
-
-
-def test_the_integer_product_does_not_saturate():
-    left = torch.tensor([[127] * 64, [-128] * 64], dtype=torch.int8).repeat(9, 1)
-    out = torch.empty(18, 18, dtype=torch.int32)
-    torch_internals.integer_product(left, left.T, out)
-    assert torch.equal(out, left.int() @ left.int().T)
