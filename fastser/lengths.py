@@ -16,9 +16,9 @@ def checked_lengths(
     """`lengths` as int64 on the host, if they are `count` integers from `least` to `most`."""
     # A copy, because autograd cannot keep a tensor made in inference mode or changed later.
     lengths = _integers(lengths, count, name).to("cpu", torch.int64, copy=True)
-    outside = (lengths < least) | (lengths > most)
-    if outside.any():
-        clip = int(outside.nonzero()[0])
+    shortest, longest = map(int, lengths.aminmax())
+    if shortest < least or longest > most:
+        clip = int(((lengths < least) | (lengths > most)).nonzero()[0])
         bound = f"at least {least}" if lengths[clip] < least else f"at most {most}"
         raise InputError(f"{name}[{clip}] is {int(lengths[clip])}, but must be {bound}")
     return lengths

@@ -124,7 +124,10 @@ def _sound_blocks(sound: soundfile.SoundFile, start: float, end: float) -> Itera
     last = sound.frames if math.isinf(end) else min(round(end * rate), sound.frames)
     while position < last:
         count = min(last - position, _BLOCK_SAMPLES // sound.channels)
-        samples = sound.read(count, dtype="float32", always_2d=True)
+        if sound.subtype == "PCM_16":  # The same values in half the time.
+            samples = sound.read(count, dtype="int16", always_2d=True) * np.float32(2**-15)
+        else:
+            samples = sound.read(count, dtype="float32", always_2d=True)
         if not len(samples):
             return
         yield Block(samples, rate, position / rate)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,17 +66,11 @@ def conv_relu(
 
 
 def _infer(clips: Clips, weight: Tensor, bias: Tensor, stride: int, pool: bool) -> Clips:
-    rows, lengths = clips.rows, clips.lengths.numpy()
-    new_lengths, width = (
-        output_size(lengths, stride, pool),
-        output_size(rows.shape[1], stride, pool),
-    )
-    offsets = (
-        row_offsets(lengths, rows.shape[0]),
-        row_offsets(new_lengths, sum(new_lengths.tolist())),
-    )
-    kernels = kernels_for("convolution", "numba")
-    output, _ = kernels.forward(rows, weight, bias, *offsets, width, stride, pool)
+    (count, bins, _), lengths = clips.rows.shape, clips.lengths.numpy()
+    new_lengths = np.array([output_size(size, stride, pool) for size in lengths.tolist()], np.int64)
+    offsets = row_offsets(lengths, count), row_offsets(new_lengths, sum(new_lengths.tolist()))
+    sizes = *offsets, output_size(bins, stride, pool), stride, pool
+    output = kernels_for("convolution", "numba").infer(clips.rows, weight, bias, *sizes)
     return Clips(output, torch.from_numpy(new_lengths))
 
 

@@ -19,6 +19,7 @@ _NUMPY_DTYPES = {
 }
 _LARGE = 1 << 22
 _CACHE_LINE = 64
+_HOST = torch.device("cpu")
 
 # Oldest first, by id. Only atomic dict operations touch it: a finaliser may run at any moment, on
 # any thread, so a lock could deadlock.
@@ -27,7 +28,10 @@ spare_blocks: dict[int, np.ndarray] = {}
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """A C-contiguous array of the tensor's values; the same memory if the tensor is contiguous."""
-    return tensor.contiguous().numpy(force=True)
+    try:
+        return tensor.contiguous().numpy()  # Four operators fewer, where autograd is off.
+    except RuntimeError:
+        return tensor.contiguous().numpy(force=True)
 
 
 def empty(shape: tuple[int, ...] | torch.Size, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -38,7 +42,7 @@ def empty(shape: tuple[int, ...] | torch.Size, dtype: torch.dtype = torch.float3
     """
     size = math.prod(shape) * dtype.itemsize
     if size < _LARGE or dtype not in _NUMPY_DTYPES:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+        return torch.empty(size=shape, dtype=dtype, device=_HOST)  # The quickest spelling.
     block = _take_block(size + _CACHE_LINE)
     start = -block.ctypes.data % _CACHE_LINE
     array = block[start : start + size].view(_NUMPY_DTYPES[dtype]).reshape(shape)

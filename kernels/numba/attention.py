@@ -7,6 +7,7 @@
 Made for clips of up to a few hundred steps, whose keys and values stay in the cache.
 """
 
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ QUERY, KEY, VALUE = range(3)
 
 
 def forward(projected: Tensor, offsets: np.ndarray) -> Tensor:
-    output = empty(projected[:, 0].shape, projected.dtype)
+    rows, _, heads, width = projected.shape
+    output = empty((rows, heads, width), projected.dtype)
     _run(_attend, offsets, output, projected)
     return output
 
@@ -39,9 +41,10 @@ def backward(upstream: Tensor, projected: Tensor, offsets: np.ndarray) -> Tensor
 def _run(attend: Any, offsets: np.ndarray, *tensors: Tensor) -> None:
     """Threads share out the heads, which are equal work whatever the clips' lengths."""
     rows, _, heads, _ = tensors[-1].shape
-    longest = int(np.diff(offsets).max())
+    ends = offsets.tolist()
+    longest = max(map(sub, ends[1:], ends))
     arrays = map(as_array, tensors)
-    run_parallel(attend, heads, longest, offsets, *arrays, grain=1 + 256 // (rows + 1))
+    run_parallel(attend, heads, longest, offsets, *arrays, grain=1 + 64 // (rows + 1))
 
 
 @kernel

@@ -72,16 +72,18 @@ def store_pooled(output: Any, winners: Any, index: Any, window: Any) -> None:
     A NaN wins, and of several the last, as in PyTorch.
     """
     a, b, c, d = window
-    best, winner = maximum(a, 0), where(a > 0, splat(a, 0), SILENT)
-    best, winner = maximum(best, b), where(b > best, 1, winner)
-    best, winner = maximum(best, c), where(c > best, 2, winner)
-    best, winner = maximum(best, d), where(d > best, 3, winner)
-    winner = where(b == b, where(a == a, winner, 0), 1)
-    winner = where(d == d, where(c == c, winner, 2), 3)
+    of_one = maximum(a, 0)
+    of_two = maximum(of_one, b)
+    of_three = maximum(of_two, c)
     rest = b + c + d  # `maximum` passes on only a NaN in its first argument.
     left = output.shape[2] - index[2]
-    store_part(output, index, where(rest == rest, best, rest), left)
-    store_part(winners, index, convert(convert(winner, np.int32), np.uint8), left)
+    store_part(output, index, where(rest == rest, maximum(of_three, d), rest), left)
+    if winners.shape[0]:
+        winner = where(b > of_one, 1, where(a > 0, splat(a, 0), SILENT))
+        winner = where(d > of_three, 3, where(c > of_two, 2, winner))
+        winner = where(b == b, where(a == a, winner, 0), 1)
+        winner = where(d == d, where(c == c, winner, 2), 3)
+        store_part(winners, index, convert(convert(winner, np.int32), np.uint8), left)
 
 
 @inline

@@ -55,10 +55,10 @@ def run_parallel(serial: Callable[..., Any], count: int, *args: Any, grain: int 
     """
     shares = min(count // grain, thread_count()) if count >= 2 * grain else 1
     if isinstance(serial, Kernel) and (launch := in_shares(serial)):
-        serial = partial(launch, 0, 1)
         if shares > 1 and (openmp := _torch_openmp()) and not _pool_lock.locked():
             with _pool_lock:
-                return shares * [launch(_address(openmp), shares, 0, count, *args)]
+                return shares * [launch(openmp.address, shares, 0, count, *args)]
+        serial = partial(launch, 0, 1)
     if shares == 1:
         return [serial(0, count, *args)]
     results: dict[int, Any] = {}
@@ -105,10 +105,6 @@ def _run_on_python_threads(work: Callable[[], None], threads: int) -> None:
         helper.join()
 
 
-def _address(function: Any) -> int:
-    return ctypes.c_size_t.from_buffer(function).value
-
-
 @cache
 def _torch_openmp() -> Any:
     """The call that `#pragma omp parallel` compiles to, as torch finds it; None if there is none.
@@ -119,5 +115,7 @@ def _torch_openmp() -> Any:
         return None
     for library in (None, "libtorch_cpu.so"):  # The global names first, in the linker's order.
         with suppress(AttributeError, OSError):
-            return ctypes.CDLL(library).GOMP_parallel
+            run_team: Any = ctypes.CDLL(library).GOMP_parallel
+            run_team.address = ctypes.cast(run_team, ctypes.c_void_p).value
+            return run_team
     return None

@@ -121,13 +121,14 @@ def _hear(
     device: torch.device,
     encoder: "EncoderFrames | None",
 ) -> list[Heard]:
+    if conditioning and len(waveforms) == 1 and device.type == "cpu" and not encoder:
+        clip = spectrogram(torch.from_numpy(waveforms[0][None]), max_frames=None)[0].numpy()[0]
+        return [Heard(torch.from_numpy(conditioned_in_place(clip)))]
     waves = [torch.from_numpy(waveform) for waveform in waveforms]
     if device.type == "cuda":  # One copy takes them all to the card's kernel.
         waves = list(Clips.from_list(waves).to(device).split())
     spec, frames = spectrogram(waves, max_frames=None)
-    if conditioning and len(waves) == 1 and spec.is_cpu:
-        bounds = [condition_in_place(spec.numpy()[0])]
-    elif conditioning:
+    if conditioning:
         spec, cuts = conditioned(spec, frames)
         bounds = cuts.tolist()
     else:
@@ -168,8 +169,8 @@ def conditioned(spec: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
     return speech, torch.cat([starts, ends], 1)
 
 
-def condition_in_place(spec: np.ndarray) -> list[int]:
-    """`conditioned` for one (frames, 129) on the host, in a quarter of the time: start and end."""
+def conditioned_in_place(spec: np.ndarray) -> np.ndarray:
+    """`conditioned`, and cut, for one (frames, 129) on the host, in a third of the time."""
     peaks = spec.max(1)
     level = np.sort(peaks)[-1 - len(peaks) // _ONE_LOUD_FRAME_IN]
     loud = np.flatnonzero(peaks >= level - np.float32(_SILENCE))
@@ -177,4 +178,4 @@ def condition_in_place(spec: np.ndarray) -> list[int]:
     end = max(int(loud[-1]) + 1, start + MIN_FRAMES)
     speech = np.maximum(spec[start:end], level - np.float32(_FLOOR), out=spec[start:end])
     speech -= (speech.sum(0, np.float64) / (end - start)).astype(spec.dtype)
-    return [start, end]
+    return speech
