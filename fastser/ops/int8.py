@@ -25,9 +25,9 @@ class Int8Linear(nn.Module):
             steps, _, bias = self._columns
             return reference.int8_linear(rows, self._levels, steps, bias, self._gelu)
         linear = kernels_for("int8", "numba").linear
-        output: Tensor = linear(rows.flatten(0, -2), *self._packed, len(self._levels), self._gelu)
+        output: Tensor = linear(rows.flatten(0, -2), self._packed, len(self._levels), self._gelu)
         return output.unflatten(0, rows.shape[:-1])
 
     @cached_property
-    def _packed(self) -> tuple[Tensor, Tensor]:
-        return kernels_for("int8", "numba").pack(self._levels, self._columns)  # type: ignore[no-any-return]
+    def _packed(self) -> object:
+        return kernels_for("int8", "numba").pack(self._levels, self._columns)

@@ -1,8 +1,9 @@
 """A linear layer in 8-bit integers: rounding, the product and what follows it, in one kernel.
 
-    rows     (N, D) float32. Each gets its own step and least value, so that its 256 levels span
-             just its own values and no other row can change its result: x = step * level + least.
+    rows     (N, D) float32. Each gets its own step and centre, so that its 256 levels span
+             just its own values and no other row can change its result: x = step * level + centre.
     panels   (panel, D / 4, WIDTH) int32: the weights' signed levels, four depths to a word
+    offsets  (panel, WIDTH): what a sum starts from, as VNNI takes the rows' levels plus 128
     columns  (3, panels * WIDTH): each output's step, the sum of its weights, and its bias
 
 It pays where the processor has AVX-512 VNNI. Elsewhere it gives the same values, slowly.
@@ -42,16 +43,18 @@ HEIGHT, WIDTH = 6, 4 * LANES  # Of a tile, which takes three registers in four.
 _BLOCK_BYTES = 2**19  # Of rounded rows, which stay in the second-level cache.
 
 
-def pack(levels: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-    """The panels of int8 weights (outputs, D), and `columns` (3, outputs) padded to match."""
+def pack(levels: Tensor, columns: Tensor) -> tuple[np.ndarray, ...]:
+    """The panels, offsets and padded `columns` of int8 weights (outputs, D)."""
     spare = -len(levels) % WIDTH
     words = F.pad(levels, (0, -levels.shape[1] % WIDTH, 0, spare)).contiguous().view(torch.int32)
-    return words.unflatten(0, (-1, WIDTH)).mT.contiguous(), F.pad(columns, (0, spare))
+    panels = words.unflatten(0, (-1, WIDTH)).mT.contiguous()
+    offsets = F.pad(-128 * levels.sum(1, dtype=torch.int32), (0, spare)).view(-1, WIDTH)
+    return panels.numpy(), offsets.numpy(), F.pad(columns, (0, spare)).numpy()
 
 
-def linear(rows: Tensor, panels: Tensor, columns: Tensor, outputs: int, gelu: bool) -> Tensor:
+def linear(rows: Tensor, packed: tuple[np.ndarray, ...], outputs: int, gelu: bool) -> Tensor:
     output = empty((len(rows), outputs))
-    arrays = (tensor.numpy() for tensor in (output, rows.contiguous(), panels, columns))
+    arrays = output.numpy(), rows.contiguous().numpy(), *packed
     run_parallel(_linear, len(rows), *arrays, gelu, grain=HEIGHT)
     return output
 
@@ -106,11 +109,12 @@ def _round_row(levels: Any, scales: Any, place: int, rows: Any, row: int) -> Non
         low, high, nan = minimum(x, low), maximum(x, high), nan + x * 0
     least, most = _lowest(low), -_lowest(-high)
     step = np.maximum(most - least, np.float32(1e-30)) / np.float32(255) + total(nan)
-    scales[place, 0], scales[place, 1] = step, least
+    centre = least + np.float32(128) * step
+    scales[place, 0], scales[place, 1] = step, centre
     inverse = np.float32(1) / step
     for column in range(0, width, WIDTH):
-        x = (_load(rows, row, column) - least) * inverse
-        store(levels, (place, column), convert(convert(rint(x), np.int32), np.uint8))
+        x = (_load(rows, row, column) - centre) * inverse
+        store(levels, (place, column), convert(convert(rint(x), np.int32) + 128, np.uint8))
 
 
 @inline
@@ -130,9 +134,11 @@ def _lowest(_: Any, vector: Any) -> Any:
 
 
 @inline
-def _sum_tile(sums: Any, words: Any, row: int, panels: Any, panel: int, ahead: int) -> None:
+def _sum_tile(
+    sums: Any, words: Any, row: int, panels: Any, offsets: Any, panel: int, ahead: int
+) -> None:
     """The products of `HEIGHT` rows with one panel."""
-    a = b = c = d = e = f = splat_wide(panels, 0, WIDTH)
+    a = b = c = d = e = f = load_wide(offsets, (panel, 0), WIDTH)
     for k in range(panels.shape[1]):
         line = load_wide(panels, (panel, k, 0), WIDTH)
         prefetch(panels, ahead + 4 * k)
@@ -152,7 +158,14 @@ def _sum_tile(sums: Any, words: Any, row: int, panels: Any, panel: int, ahead: i
 
 @kernel
 def _linear(
-    start: int, stop: int, output: Any, rows: Any, panels: Any, columns: Any, gelu: bool
+    start: int,
+    stop: int,
+    output: Any,
+    rows: Any,
+    panels: Any,
+    offsets: Any,
+    columns: Any,
+    gelu: bool,
 ) -> None:
     depth, outputs = panels.shape[1], output.shape[1]
     blocks = (stop - start) * 4 * depth // _BLOCK_BYTES + 1
@@ -172,7 +185,7 @@ def _linear(
                         prefetch(output, row * outputs + column + lane)
                 # The first 16 tiles fetch a part each of the next panel.
                 ahead = ((panel + 1) * WIDTH + 4 * min(first // HEIGHT, 15)) * depth
-                _sum_tile(sums, words, first, panels, panel, ahead)
+                _sum_tile(sums, words, first, panels, offsets, panel, ahead)
                 for row in range(first, min(first + HEIGHT, count)):
                     x = convert(load_wide(sums, (row - first, 0), WIDTH), np.float32)
                     x = x * scales[row, 0] * load_wide(columns, (0, column), WIDTH)
