@@ -1,6 +1,6 @@
 """ADoGT's convolutional autoencoder, which learns from speech without labels."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +39,7 @@ class Autoencoder(nn.Module):
         positive and its negative part. Channels to spare stay random, and feed only each other.
         """
         signs, coefficients = torch.tensor([[1.0, -1.0], [-1.0, 1.0]]), 1
-        layers = zip(self.encoder, reversed(self.decoder), _WAVELETS, strict=True)
+        layers: Any = zip(self.encoder, reversed(self.decoder), _WAVELETS, strict=True)
         for depth, (layer, mirror, axes) in enumerate(layers):
             filters = torch.einsum("at,bf->abtf", *map(torch.tensor, axes)).flatten(0, 1).float()
             copies = torch.kron(torch.eye(coefficients), signs if depth else signs[:, :1].clone())
