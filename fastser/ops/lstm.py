@@ -27,6 +27,7 @@ from fastser.ops.dispatch import (
     meets_triton,
     product_dtype,
 )
+from fastser.ops.dropout import dropout
 from fastser.ops.first_order import refuse_second_derivatives, through_reference
 from fastser.ops.first_use import Draw, first_use
 from fastser.ops.library import kernel_op
@@ -257,7 +258,7 @@ def _through_layers(
     states = []
     for first in range(0, len(stack.weights), stack.directions):
         own = slice(first, first + stack.directions)
-        rows = F.dropout(rows, stack.dropout) if first and stack.dropout else rows
+        rows = dropout(rows, stack.dropout) if first and stack.dropout else rows
         rows, *last = layer(rows, stack.weights[own], *(part[own] for part in state))
         states.append(last)
     return rows, tuple(torch.cat(parts) for parts in zip(*states, strict=True))
