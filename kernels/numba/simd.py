@@ -226,6 +226,21 @@ def total(_: Any, vector: Any) -> _Typed:
 
 
 @intrinsic
+def largest(_: Any, vector: Any) -> _Typed:
+    """The largest of a float vector's lanes. It may pass over a NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes, best = list(range(vector.width)), args[0]
+        for power in range(vector.width.bit_length() - 1):
+            swap = ir.Constant(ir.VectorType(_INT32, vector.width), [i ^ 1 << power for i in lanes])
+            other = builder.shuffle_vector(best, best, swap)
+            best = builder.select(builder.fcmp_ordered(">", best, other), best, other)
+        return builder.extract_element(best, _INT32(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
     """The lanes' values as another type, given as `np.float32` or the like."""
     result = Vector(dtype.instance_type, vector.width)
