@@ -61,7 +61,7 @@ def _unpack(target: Any, source: Any) -> None:
 
 @inline
 def _fetch(rows: Any, first: int, end: int, head: int) -> None:
-    """Ask for one head of (rows, parts, heads, width). Its pieces lie too far apart to be guessed."""
+    """Ask for one head of (rows, parts, heads, width). The hardware would miss its pieces."""
     _, parts, heads, width = rows.shape
     for piece in range(first * parts, end * parts):
         for column in range(0, width, LANES):
