@@ -18,7 +18,7 @@ from fastser.ops.arrays import (
     is_cupy,
     is_tensor,
     namespace,
-    to_numpy,
+    take_rows,
 )
 from fastser.ops.mutcl import Penalties, Solver
 
@@ -96,10 +96,11 @@ class MUTCL(ClassNamePrefixFeaturesOutMixin, DomainTransformer):
         check_count("max_iter", self.max_iter)
         for name in ("beta", "lam", "gamma", "tol"):
             check_number(name, getattr(self, name))
-        with current_device(X):
-            nonzero = to_numpy(namespace(X).any(X != 0, axis=1))
+        xp = namespace(X)
         for v, rows in enumerate(domains):
-            if not nonzero[rows].any():
+            with current_device(X):  # One row nearly always settles it.
+                filled = any(xp.any(take_rows(X, some) != 0) for some in (rows[:1], rows))
+            if not filled:
                 raise InputError(f"X is all zeros in {self._describe(v)}: it has no components")
         return Solver(X, domains, self.normalize, device)
 

@@ -135,6 +135,24 @@ def test_an_iteration_sees_no_more_rows_than_columns():
     assert [matrix.shape for matrix in held] == [(3, 20), (20, 20), (20, 20)]
 
 
+@given(
+    rows=st.lists(st.integers(1, 30), min_size=2, max_size=4),
+    features=st.integers(1, 9),
+    order=st.sampled_from(["adjacent", "shuffled", "strided", "columns"]),
+    normalize=st.booleans(),
+)
+def test_the_scatters_are_the_rows_own_in_the_eigenbasis(rows, features, order, normalize):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((sum(rows), 2 * features))[:, ::2]
+    X = X if order == "strided" else X.copy("F" if order == "columns" else "C")
+    numbers = rng.permutation(len(X)) if order == "shuffled" else np.arange(len(X))
+    domains = np.split(numbers, np.cumsum(rows)[:-1])
+    found = scatters.Scatters(X, domains, normalize, np.float64)
+    products = found.multiply(np.tile(found.basis.T, (len(rows), 2, 1, 1)))[:, 0] @ found.basis
+    expected = [X[own].T @ X[own] / np.square(X[own]).sum() for own in domains]
+    np.testing.assert_allclose(products, expected, atol=1e-12)
+
+
 def test_polar_matches_the_svd_and_refuses_a_singular_matrix():
     matrices = np.random.default_rng(0).standard_normal((3, 4, 30))
     U, _, Vh = np.linalg.svd(matrices, full_matrices=False)
@@ -145,10 +163,11 @@ def test_polar_matches_the_svd_and_refuses_a_singular_matrix():
 
 @pytest.mark.emulated
 @pytest.mark.parametrize(("features", "accuracy"), [(30, 1e-9), (260, 5e-6)])
-def test_runs_on_a_second_device_of_the_array_api(features, accuracy):
+@pytest.mark.parametrize("fewest", [10, 150])
+def test_runs_on_a_second_device_of_the_array_api(fewest, features, accuracy):
     """Arrays there cannot mix with the host's, and only the standard's functions exist."""
     xp = pytest.importorskip("array_api_strict")
-    X, domains = problem([10, 200, 90], features)
+    X, domains = problem([fewest, 200, 140], features)
     solution = solve(xp.asarray(X, device=xp.Device("device1")), domains, 5)
     assert_true_to_definition(solution, dense_scatters(X, domains), DEFAULT, accuracy)
     expected = solve(X, domains, 5).objective_history[-1]

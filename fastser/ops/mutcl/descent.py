@@ -21,11 +21,10 @@ class _Secant(NamedTuple):
 def descend(
     evaluate: Callable[[Array], Point],
     precondition: Callable[[Array], Array],
-    factors: Array,
+    point: Point,
     resolution: float,
 ) -> Iterator[Point]:
     """Yield the start and then ever better points, until the gains are below `resolution`."""
-    point = evaluate(factors)
     secants: deque[_Secant] = deque(maxlen=_MEMORY)
     while True:
         yield point

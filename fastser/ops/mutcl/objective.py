@@ -25,9 +25,12 @@ class Point(NamedTuple):
     source_weights: np.ndarray
 
 
-def evaluate(scatters: Scatters, penalties: Penalties, factors: Array) -> Point:
+def evaluate(
+    scatters: Scatters, penalties: Penalties, factors: Array, axes: int | None = None
+) -> Point:
+    """With `axes`, the factors lie within that many leading axes."""
     xp = namespace(factors)
-    products = scatters.multiply(factors)
+    products = scatters.multiply(factors, axes)
     SP, SQ = products[:, 0, ...], products[:, 1, ...]
     terms = xp.sum(factors * SP[:, None, ...], axis=-1)
     PSP, QSP = to_numpy(terms).sum(axis=-1, dtype=np.float64).T
@@ -41,9 +44,10 @@ def evaluate(scatters: Scatters, penalties: Penalties, factors: Array) -> Point:
 
     products *= asarray_like((weights * scatters.traces)[:, None, None, None], factors)
     SP, SQ = products[:, 0, ...], products[:, 1, ...]
-    gradient = xp.empty_like(factors)
+    by_domain = [SP[v, ...] for v in range(len(weights))]
+    pull = sum(map(inner, by_domain, by_domain)) ** 0.5
+    gradient = products
     gradient[:, 0, ...], gradient[:, 1, ...] = SP - SQ, -SP
-    pull = inner(SP, SP) ** 0.5
     gradient[:-1, ...] += springs
     gradient[-1, ...] -= xp.sum(springs, axis=0)
     gradient = project_to_tangent(factors, gradient)

@@ -80,7 +80,7 @@ class Solver:
         points = descend(
             partial(evaluate, scatters, penalties),
             Preconditioner(scatters, penalties, k),
-            xp.tile(leading_axes, (len(self._domains), 2, 1, 1)),
+            evaluate(scatters, penalties, xp.tile(leading_axes, (len(self._domains), 2, 1, 1)), k),
             resolution=float(xp.finfo(dtype).eps) * scatters.traces.max(),
         )
         history: list[float] = []

@@ -14,9 +14,10 @@ def inner(a: Array, b: Array) -> float:
 
 
 def project_to_tangent(factors: Array, direction: Array) -> Array:
-    """`direction` less the part that would change the rows' lengths and angles."""
+    """`direction` less the part that would change the rows' lengths and angles, in place."""
     overlap = direction @ transposed(factors)
-    return direction - ((overlap + transposed(overlap)) / 2) @ factors
+    direction -= ((overlap + transposed(overlap)) / 2) @ factors
+    return direction
 
 
 def polar(matrices: Array) -> Array | None:
