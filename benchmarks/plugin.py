@@ -28,10 +28,14 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def race(request):
-    """A function that times a `Contest` and records its row for the closing table."""
+    """A function that times a `Contest`, records its row for the closing table, and returns it."""
     from benchmarks.timing import run_contest
 
-    return lambda contest: request.config.stash[ROWS].append(run_contest(contest, request))
+    def run(contest):
+        request.config.stash[ROWS].append(row := run_contest(contest, request))
+        return row
+
+    return run
 
 
 @pytest.hookimpl(trylast=True)

@@ -39,10 +39,15 @@ def section(results):
         grid(rows, LIBROSA, lambda row: f"{standing(row).speedup:.1f}x"),
         "### Start-up",
         "Each command in a new process, on next to no audio. The kernel cache is cold once after "
-        "installing.",
-        grid(rows, START_UP, lambda row: f"{standing(row).seconds[OURS]:.1f} s"),
+        "installing. The target for `train` is a cold start at most 10 s longer than a warm one.",
+        grid(rows, START_UP, _start_up_cell),
     ]
     return "\n" + "\n\n".join(paragraphs) + "\n\n"
+
+
+def _start_up_cell(row):
+    seconds, target = standing(row).seconds[OURS], row.get("seconds_target")
+    return f"{seconds:.1f} s" + (f": {'met' if seconds <= target else 'MISSED'}" if target else "")
 
 
 def headline(rows):

@@ -8,11 +8,13 @@ import tempfile
 import pytest
 
 import fastser
+from benchmarks.results import standing
 from fastser.data.synthetic import synthesise_corpora
 from fastser.diagnostics.contest import OURS, Contest
 
 ONE_STEP = {"steps": 1, "batch_size": 4, "unlabelled_batch_size": 2, "autoencoder_steps": 1}
 SET_ONE_STEP = " ".join(f"--set {name}={value}" for name, value in ONE_STEP.items())
+MOST_SECONDS_COMPILING = 10
 CORPORA = "studio.csv telephone.csv"
 CLIP = "telephone/speaker0_take00.wav"
 
@@ -66,6 +68,10 @@ def test_start_up(race, inputs, tmp_path, name):
 
 @pytest.mark.parametrize("name", WITH_KERNELS)
 def test_start_up_with_kernels(race, inputs, tmp_path, name):
-    for cache in ("cold", "warm"):  # The first run fills the empty cache for the second.
+    cold, warm = (  # The first run fills the empty cache for the second.
         race(command_contest(f"{name}, {cache} kernel cache", WITH_KERNELS[name], inputs, tmp_path))
+        for cache in ("cold", "warm")
+    )
+    if name == "train (adogt)":
+        cold["seconds_target"] = standing(warm).seconds[OURS] + MOST_SECONDS_COMPILING
     assert any(tmp_path.iterdir())

@@ -7,6 +7,7 @@ private names, and its tests fail if Numba changes one.
 
 import gc
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from numba import types
@@ -18,7 +19,18 @@ _Options = dict[str, Any]
 _ALWAYS = {"nopython": True, "no_cfunc_wrapper": True}
 
 
-class _PartLibrary(JITCodeLibrary):
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """This early round need only tidy up: the kernel as a whole is optimised in full later."""
+        codegen = self.codegen  # It is shared, but Numba compiles one function at a time.
+        codegen._function_pass_manager = partial(codegen._function_pass_manager, opt=1)
+        try:
+            super()._optimize_functions(module)
+        finally:
+            del codegen._function_pass_manager
+
+
+class _PartLibrary(_Library):
     """LLVM code that is only ever linked into its callers."""
 
     def _optimize_final_module(self) -> None:
@@ -28,7 +40,7 @@ class _PartLibrary(JITCodeLibrary):
         self._finalized = True
 
 
-class _KernelLibrary(JITCodeLibrary):
+class _KernelLibrary(_Library):
     """Leaves alone the wrapper that unpacks Python's arguments: it is long, and has no loop."""
 
     def add_ir_module(self, module: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import overload
+from numba.extending import intrinsic
 
 from fastser.kernels.numba.jit import inline
 from fastser.kernels.numba.simd import convert, from_c_library, lanewise, reinterpret, where
@@ -31,12 +31,20 @@ def _for_float32(name: str) -> Callable[[Callable[..., Any]], Any]:
     """Use the decorated polynomial for float32 lanes, and the C library's function for float64."""
     exact = from_c_library(name)
 
-    def decorate(polynomial: Callable[..., Any]) -> Any:
-        @overload(polynomial, jit_options={"forceinline": True, "fastmath": False}, strict=False)
-        def choose(x):  # type: ignore[no-untyped-def]
-            return polynomial if x.dtype == types.float32 else lambda x: exact(x)
+    def decorate(function: Callable[..., Any]) -> Any:
+        polynomial = inline(function)
 
-        return polynomial
+        @intrinsic  # An `overload` would be optimised and compiled once more, on its own.
+        def choose(typing: Any, x: Any) -> Any:
+            chosen = typing.resolve_value_type(polynomial if x.dtype == types.float32 else exact)
+            signature = typing.resolve_function_type(chosen, (x,), {})
+
+            def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+                return context.get_function(chosen, signature)(builder, args)
+
+            return signature, generate
+
+        return choose
 
     return decorate
 

@@ -14,6 +14,7 @@ __all__ = [
     "NO_REFERENCE_COUNTS",
     "REFERENCE_COUNTS",
     "allocate",
+    "awaits_caching",
     "cache_on_disk",
     "call_unchecked",
     "cgutils",
@@ -32,12 +33,34 @@ def cache_on_disk(
 
     A closure must be `filed_under` a plain function, since its own key differs in each process.
     """
+    dispatcher._cache = _Cache(filed_under or dispatcher.py_func, depends_on)
 
-    class Cache(FunctionCache):
-        def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-            return *super()._index_key(signature, codegen), *depends_on()
 
-    dispatcher._cache = Cache(filed_under or dispatcher.py_func)
+def awaits_caching(dispatcher: Any) -> bool:
+    """Whether its machine code will be kept on disk, and none is there yet."""
+    cache = dispatcher._cache
+    if not isinstance(cache, _Cache):
+        return False
+    return all(key[-1] != cache.depends_on() for key in cache.files._load_index())
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Any, depends_on: Callable[[], tuple[object, ...]]) -> None:
+        super().__init__(function)
+        self.files: Any = self._cache_file  # type: ignore[has-type]
+        self.depends_on = depends_on
+        self._cache_file = SimpleNamespace(save=self._save, load=self._load, flush=self.files.flush)
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        return *super()._index_key(signature, codegen), self.depends_on()
+
+    def _save(self, key: Any, code: Any) -> None:
+        self.files.save(key, (key, code))
+
+    def _load(self, key: Any) -> Any:
+        """Numba reuses files' names, so while another process saves, one may hold other code."""
+        stored = self.files.load(key)
+        return stored[1] if stored and stored[0] == key else None
 
 
 @intrinsic

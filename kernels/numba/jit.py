@@ -45,7 +45,7 @@ def _cached(dispatcher: Any, source: Callable[..., Any]) -> Any:
     def hidden_inputs() -> tuple[object, ...]:
         """Numba's own key misses a change to a helper in another file, and to the bounds checks."""
         digest = _source_digest(source.__module__)
-        return dispatcher.__qualname__, digest, LANES, numba.config.BOUNDSCHECK
+        return dispatcher.__qualname__, digest, LANES, numba.config.BOUNDSCHECK, numba.__version__
 
     with suppress(RuntimeError):  # No writable cache folder: each process compiles for itself.
         cache_on_disk(dispatcher, hidden_inputs, filed_under=source)

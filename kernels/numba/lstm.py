@@ -21,7 +21,8 @@ from torch import Tensor
 from fastser.kernels.numba import runs, scratch
 from fastser.kernels.numba.arrays import as_array, empty
 from fastser.kernels.numba.elementary import sigmoid, tanh
-from fastser.kernels.numba.jit import inline, kernel
+from fastser.kernels.numba.internals import awaits_caching
+from fastser.kernels.numba.jit import in_shares, inline, kernel
 from fastser.kernels.numba.simd import LANES, load_part, store_part
 from fastser.kernels.numba.streams import prefetch
 from fastser.kernels.numba.threads import run_parallel, thread_count
@@ -59,6 +60,11 @@ def backward(
     panels = as_panels(as_array(weight))
     _run(_retreat, panels, offsets, hidden, *results, upstream, activations, hiddens, cells)
     return results
+
+
+def is_yet_to_be_cached() -> bool:
+    """Whether the kernel cache could hold the backward pass, and does not."""
+    return awaits_caching(in_shares(_retreat))
 
 
 def _copy(state: Tensor) -> Tensor:

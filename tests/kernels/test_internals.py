@@ -8,7 +8,12 @@ import numpy as np
 import pytest
 
 from fastser.kernels.numba import internals
-from fastser.kernels.numba.internals import NO_REFERENCE_COUNTS, cache_on_disk, floats_at
+from fastser.kernels.numba.internals import (
+    NO_REFERENCE_COUNTS,
+    awaits_caching,
+    cache_on_disk,
+    floats_at,
+)
 
 
 def increment(value):
@@ -17,14 +22,20 @@ def increment(value):
 
 def test_the_disk_cache_follows_the_added_key(monkeypatch, tmp_path):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    seen = set()
 
     def is_found(key):
         dispatcher = numba.njit(increment)
         cache_on_disk(dispatcher, lambda: (key,))
+        assert awaits_caching(dispatcher) == (key not in seen)
         assert dispatcher(1) == 2
+        seen.add(key)
         return bool(dispatcher.stats.cache_hits)
 
     assert [is_found(key) for key in "aab"] == [False, True, False]
+    first, second = sorted(tmp_path.rglob("*.nbc"))
+    first.write_bytes(second.read_bytes())  # As two processes that save at once can leave it.
+    assert [is_found(key) for key in "baa"] == [True, False, True]
 
 
 def test_reference_counts_can_be_left_out():

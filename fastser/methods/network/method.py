@@ -25,6 +25,7 @@ from fastser.methods.network.inference import predict_clips
 from fastser.methods.network.processes import current_processes
 from fastser.methods.network.settings import VARIANTS, TrainingSettings, Variant, build_model
 from fastser.methods.network.trainer import Trainer
+from fastser.methods.network.warm_up import compiling_ahead
 
 _FEWEST_TO_SCALE = 8
 
@@ -70,10 +71,11 @@ class NetworkMethod(Method):
             if self.needs_mix(self.settings):
                 identity["mix"] = None if self.mix is None else self.mix.tolist()
             checkpoint = self.checkpoints.next_run(identity)
-        trainer = Trainer(
-            variant, self.settings, data, self.seed, self.device, checkpoint, self.mix
-        )
-        state = trainer.run()
+        with compiling_ahead(self.device):
+            trainer = Trainer(
+                variant, self.settings, data, self.seed, self.device, checkpoint, self.mix
+            )
+            state = trainer.run()
         self.model = state.model
         self._sizes = {"num_classes": data.num_classes, "head_sizes": data.head_sizes}
         self._encoder, self._of_encoder = trainer.encoder, {}
