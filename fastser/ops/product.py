@@ -5,6 +5,9 @@ is twice as fast there. The choice rests on the processor and the operands' size
 timing, so every run on one machine makes the same one.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -18,6 +21,25 @@ from fastser.ops.torch_internals import constant_when_compiled
 
 SMALLEST_PRODUCT = 1 << 23  # Multiply-adds. A smaller one would not repay the launch.
 FEWEST_COLUMNS = 32  # Fewer would leave most of a tile idle.
+
+_thread = threading.local()
+
+
+@contextmanager
+def bfloat16_products(enabled: bool = True) -> Iterator[None]:
+    """In this thread, let `linear`'s kernel round its operands to bfloat16, backward too.
+
+    Sums and results stay float32. That is more exact than autocast, and spares its conversions.
+    """
+    previous, _thread.rounds = _rounds(), enabled
+    try:
+        yield
+    finally:
+        _thread.rounds = previous
+
+
+def _rounds() -> bool:
+    return getattr(_thread, "rounds", False)
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -73,7 +95,7 @@ def _mkl_holds_back() -> bool:
 
 def _multiply(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     flat = rows.reshape(-1, rows.shape[-1])
-    product = kernels_for("product", "numba").multiply(flat, weight.T, bias)
+    product = kernels_for("product", "numba").multiply(flat, weight.T, bias, _rounds())
     return product.view(*rows.shape[:-1], -1)
 
 
@@ -81,6 +103,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         for_rows, for_weight, _ = ctx.needs_input_grad
+        ctx.rounds = _rounds()
         ctx.save_for_backward(rows if for_weight else None, weight if for_rows else None)
         return _multiply(rows, weight, bias).detach()  # A view could not be changed in place.
 
@@ -88,7 +111,7 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = ctx.saved_tensors
         flat = upstream.reshape(-1, upstream.shape[-1])
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast("cpu", enabled=False), bfloat16_products(ctx.rounds):
             return (
                 None if weight is None else linear(upstream, weight.T),
                 None if rows is None else linear(flat.T, rows.reshape(len(flat), -1).T),

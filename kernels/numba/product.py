@@ -4,6 +4,7 @@
     right   (depth, columns), likewise
     panels  (panel, DEPTH, WIDTH): a block of `right`, which stays in the second-level cache
     strip   (DEPTH, STRIP_ROWS): a block of a `left` that lies in columns, without its gaps
+    paired  whether both are rounded to bfloat16 as they are copied, which halves their depth
 
 Each element is summed in the same order, whatever the threads and the other rows. The design stops
 paying below some 50 rows, where copying `right` takes longer than multiplying by it.
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from fastser.kernels.numba import scratch
 from fastser.kernels.numba.arrays import as_array, empty
+from fastser.kernels.numba.bfloat16 import add_outer_of_pairs, fold
 from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import (
     LANES,
@@ -37,7 +39,7 @@ CHAIN = 256  # Longer sums in one register would lose more bits than PyTorch's.
 STRIP_ROWS = 8 * HEIGHT
 
 
-def multiply(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+def multiply(left: Tensor, right: Tensor, bias: Tensor | None, paired: bool = False) -> Tensor:
     """`left @ right + bias`, none of them empty."""
     (rows, depth), columns = left.shape, right.shape[1]
     output, threads = empty((rows, columns)), thread_count()
@@ -48,7 +50,7 @@ def multiply(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     share = -(-rows * across // threads), _whole_tiles(columns, across)
     biases = np.zeros(columns, np.float32) if bias is None else as_array(bias)
     operands = as_array(output).ravel(), *_flat(left), *_flat(right), biases
-    run_parallel(_multiply, threads, across, share, rows, depth, *operands)
+    run_parallel(_multiply, threads, across, share, rows, depth, paired, *operands)
     return output
 
 
@@ -100,12 +102,17 @@ def _pack_across(panels: Any, source: Any, corner: int, step: int, depth: int, c
 
 @inline
 def _sum_tile(
-    sums: Any, left: Any, places: Any, step: int, panels: Any, first: int, depth: int
+    sums: Any, left: Any, places: Any, step: int, panels: Any, first: int, depth: int, paired: bool
 ) -> None:
     tile = repeated(splat_wide(sums, 0, WIDTH), HEIGHT)
-    for k in range(depth):
-        line = load_wide(panels, first + k * WIDTH, WIDTH)
-        tile = add_outer(tile, left, shifted(places, k * step), line)
+    if paired:
+        for k in range(depth):
+            line = load_wide(panels, first + k * WIDTH, WIDTH)
+            tile = add_outer_of_pairs(tile, left, shifted(places, k * step), line)
+    else:
+        for k in range(depth):
+            line = load_wide(panels, first + k * WIDTH, WIDTH)
+            tile = add_outer(tile, left, shifted(places, k * step), line)
     for i in range(HEIGHT):
         store(sums, i * WIDTH, tile[i])
 
@@ -139,27 +146,38 @@ def _multiply_block(
     rows: Any,
     columns: Any,
     depths: Any,
+    paired: bool,
 ) -> None:
-    """The last three are a start and a size. The first depths add to the bias, and the rest on."""
+    """Rows, columns and depths are each a start and a size. The first depths add to the bias."""
     (top, height), (first, width), (k, depth), line = rows, columns, depths, len(biases)
-    down, across = steps
+    (down, across), words = steps, (depth + 1) // 2 if paired else depth
+    for panel in range(0, width * DEPTH if paired else 0, WIDTH * DEPTH):
+        fold(panels, panel, panels, panel, words * WIDTH, depth * WIDTH)
     for below in range(0, height, HEIGHT):
         row, live = top + below, min(HEIGHT, height - below)
         source, corner, gap, step = left, row * down + k, down, 1
         if across == 1:
             _fetch(left, corner + HEIGHT * down, down, depth)
+            if paired:
+                for i in range(live):
+                    fold(strip, i * DEPTH, left, corner + i * down, words, depth)
+                source, corner, gap = strip, 0, DEPTH
         else:
             source, corner, gap, step = strip, below % STRIP_ROWS, 1, STRIP_ROWS
             if corner == 0:
                 count = min(STRIP_ROWS, height - below)
                 _pack_lines(strip, STRIP_ROWS, left, k * across + row, across, depth, count)
+                if paired:
+                    fold(strip, 0, strip, 0, words * STRIP_ROWS, depth * STRIP_ROWS)
         for column in range(0, width, WIDTH):
             at = row * line + first + column
             _fetch(output, at, line, WIDTH)
-            for link in range(0, depth, CHAIN):
+            for link in range(0, words, CHAIN):
                 places = spaced(corner + link * step, gap, live, HEIGHT)
                 panel = column * DEPTH + link * WIDTH
-                _sum_tile(sums, source, places, step, panels, panel, min(CHAIN, depth - link))
+                _sum_tile(
+                    sums, source, places, step, panels, panel, min(CHAIN, words - link), paired
+                )
                 for i in range(live):
                     base, origin = (output, at + i * line) if k + link else (biases, first + column)
                     _add_row(output, at + i * line, base, origin, sums, i * WIDTH, width - column)
@@ -173,6 +191,7 @@ def _multiply(
     share: Any,
     rows: int,
     depth: int,
+    paired: bool,
     output: Any,
     left: Any,
     left_steps: Any,
@@ -196,5 +215,15 @@ def _multiply(
                 else:
                     _pack_across(panels, right, corner, across, depths[1], columns[1])
                 _multiply_block(
-                    output, biases, left, left_steps, panels, strip, sums, own_rows, columns, depths
+                    output,
+                    biases,
+                    left,
+                    left_steps,
+                    panels,
+                    strip,
+                    sums,
+                    own_rows,
+                    columns,
+                    depths,
+                    paired,
                 )

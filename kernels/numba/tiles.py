@@ -6,6 +6,7 @@ stays in the first-level cache while the rows pass by. Large products belong to 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -105,20 +106,29 @@ def spaced(_: Any, first: Any, step: Any, live: Any, count: Any) -> Any:
     return places(intp, intp, intp, count), generate
 
 
-@intrinsic
-def add_outer(_: Any, tile: Any, left: Any, places: Any, right: Any) -> Any:
-    """Add to each row of `tile` the vector `right` times the element of `left` at its place."""
+def each_row(update: Callable[..., Any]) -> Callable[..., Any]:
+    """Code for `add_outer`, from code that adds the product of two vectors to a third."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        tile, left, places, right = signature.args
         rows, indices = (cgutils.unpack_tuple(builder, args[which]) for which in (0, 2))
         for row, (index, index_type) in enumerate(zip(indices, places, strict=True)):
             value = _element(context, builder, left.dtype(left, index_type), [args[1], index])
             factor = broadcast(context, builder, value, left.dtype, right)
-            product = builder.fmul(args[3], factor, flags=("contract",))
-            rows[row] = builder.fadd(rows[row], product, flags=("contract",))
+            rows[row] = update(context, builder, rows[row], factor, args[3])
         return context.make_tuple(builder, tile, rows)
 
-    return tile(tile, left, places, right), generate
+    return generate
+
+
+def _multiply_add(_: Any, builder: Any, sums: Any, left: Any, right: Any) -> Any:
+    return builder.fadd(sums, builder.fmul(right, left, flags=("contract",)), flags=("contract",))
+
+
+@intrinsic
+def add_outer(_: Any, tile: Any, left: Any, places: Any, right: Any) -> Any:
+    """Add to each row of `tile` the vector `right` times the element of `left` at its place."""
+    return tile(tile, left, places, right), each_row(_multiply_add)
 
 
 @intrinsic

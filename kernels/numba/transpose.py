@@ -25,7 +25,7 @@ def load_strip(_: Any, array: Any, start: Any, stride: Any, rows: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointers = _row_pointers(context, builder, array, row_of(array).width, *args)
         loaded = [builder.load(pointer, align=1) for pointer in pointers]
-        groups = [_concatenate(builder, loaded[row::STRIP]) for row in range(STRIP)]
+        groups = [concatenate(builder, loaded[row::STRIP]) for row in range(STRIP)]
         return cgutils.pack_array(builder, _transpose_groups(builder, groups))
 
     strip = types.UniTuple(row_of(array), STRIP)
@@ -42,7 +42,7 @@ def store_strip(_: Any, array: Any, start: Any, stride: Any, rows: Any, columns:
         groups = _transpose_groups(builder, cgutils.unpack_tuple(builder, args[4]))
         for row in reversed(range(lanes)):  # The last real row overwrites those past it.
             group, first = groups[row % STRIP], row - row % STRIP
-            values = _shuffle(builder, group, group, list(range(first, first + STRIP)))
+            values = shuffle(builder, group, group, list(range(first, first + STRIP)))
             builder.store(values, pointers[row], align=1)
 
     strip = types.UniTuple(Vector(array.dtype, lanes), STRIP)
@@ -61,17 +61,17 @@ def _row_pointers(context: Any, builder: Any, array_type: Any, lanes: int, *args
     return pointers
 
 
-def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
     return builder.shuffle_vector(left, right, mask)
 
 
-def _concatenate(builder: Any, parts: list[Any]) -> Any:
+def concatenate(builder: Any, parts: list[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2
-    left, right = _concatenate(builder, parts[:half]), _concatenate(builder, parts[half:])
-    return _shuffle(builder, left, right, list(range(2 * left.type.count)))
+    left, right = concatenate(builder, parts[:half]), concatenate(builder, parts[half:])
+    return shuffle(builder, left, right, list(range(2 * left.type.count)))
 
 
 def _transpose_groups(builder: Any, vectors: list[Any]) -> list[Any]:
@@ -81,7 +81,7 @@ def _transpose_groups(builder: Any, vectors: list[Any]) -> list[Any]:
         width = left.type.count
         offsets = [pick // STRIP * width + pick % STRIP for pick in picks]
         lanes = [group + offset for group in range(0, width, STRIP) for offset in offsets]
-        return _shuffle(builder, left, right, lanes)
+        return shuffle(builder, left, right, lanes)
 
     a, b, c, d = vectors
     halves = [(mix(a, b, *picks), mix(c, d, *picks)) for picks in [(0, 4, 1, 5), (2, 6, 3, 7)]]

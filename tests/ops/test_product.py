@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import fastser
 from fastser.ops import product
-from fastser.ops.product import linear
+from fastser.ops.product import bfloat16_products, linear
 
 LAYOUTS = {
     "rows": lambda matrix: matrix,
@@ -63,6 +63,32 @@ def test_every_block_is_multiplied_however_the_threads_share_them(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fastser.kernels.numba.product.thread_count", lambda: threads)
         assert torch.equal(linear(rows, weight, bias), F.linear(rows, weight, bias))
+
+
+@settings(max_examples=25)
+@given(st.tuples(*[st.sampled_from([3, 50, 131, 523])] * 3), LAYOUT, LAYOUT)
+def test_bfloat16_products_round_each_operand_and_nothing_else(sizes, left_in, right_in):
+    torch.manual_seed(0)
+    count, depth, width = sizes
+    rows, weight = (
+        LAYOUTS[left_in](torch.randn(count, depth)),
+        LAYOUTS[right_in](torch.randn(width, depth)),
+    )
+    leaves, upstream = [rows.requires_grad_(), weight.requires_grad_()], torch.randn(count, width)
+    bias = torch.randn(width)
+    with bfloat16_products():
+        output = linear(rows, weight, bias)
+    # With gradients on, no product is left to the kernel for a few rows, which does not round.
+    found = output, *torch.autograd.grad(output, leaves, upstream, create_graph=True)
+    x, w, g = (operand.bfloat16().double() for operand in (rows, weight, upstream))
+    expected = x @ w.T + bias, g @ w, g.T @ x
+    torch.testing.assert_close(found, expected, rtol=0, atol=2e-4, check_dtype=False)
+
+
+def test_bfloat16_products_keep_every_nan():
+    rows = torch.tensor([[2**31 - 1], [-1], [0x7F800001]], dtype=torch.int32).view(torch.float32)
+    with bfloat16_products():
+        assert linear(rows, torch.ones(2, 1, requires_grad=True)).isnan().all()
 
 
 def test_a_long_sum_is_as_exact_as_torchs():

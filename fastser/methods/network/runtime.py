@@ -10,6 +10,8 @@ from llvmlite.binding import get_host_cpu_features
 
 from fastser.clips import prefers_slots
 from fastser.ops import capture
+from fastser.ops.backends import requested_backend
+from fastser.ops.product import bfloat16_products, has_faster_product
 
 Result = TypeVar("Result")
 
@@ -45,6 +47,14 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager:
     if precision == "float32":
         return nullcontext()
     return torch.autocast(device.type, getattr(torch, precision), cache_enabled=False)
+
+
+def mixed_precision(precision: str, device: torch.device) -> AbstractContextManager:
+    """`autocast` for ADoGT, or where its products have a kernel, that kernel's own rounding."""
+    rounds = precision == "bfloat16" and device.type == "cpu"
+    if rounds and has_faster_product() and requested_backend() != "reference":
+        return bfloat16_products()
+    return autocast(precision, device)
 
 
 def is_graphed(device: torch.device) -> bool:
