@@ -118,7 +118,7 @@ class Clips(NamedTuple):
     def repeat_per_step(self, values: Tensor) -> Tensor:
         """(clips, ...) to (rows, ...)."""
         clip_of_row = torch.repeat_interleave(self.lengths)
-        return values[clip_of_row.to(values.device, non_blocking=True)]
+        return values.index_select(0, clip_of_row.to(values.device, non_blocking=True))
 
     def _is_single(self) -> bool:
         """Whether the rows are one clip, which needs no arithmetic on indices."""

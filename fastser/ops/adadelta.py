@@ -1,4 +1,4 @@
-"""Adadelta for a CUDA graph: one launch, where PyTorch passes over the weights a dozen times."""
+"""Adadelta in one launch, where PyTorch passes over the weights a dozen times."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,37 +10,39 @@ from fastser.ops.dispatch import choose_backend, kernels_for
 from fastser.ops.first_use import Draw, first_use
 
 
-class GraphedAdadelta(torch.optim.Adadelta):
+class FusedAdadelta(torch.optim.Adadelta):
     """`torch.optim.Adadelta`, with its state, whose rate is a tensor beside the weights."""
 
     def __init__(self, weights: Sequence[Tensor], rate: float = 1.0, capturable: bool = True):
-        super().__init__(
-            weights, weights[0].new_full((), rate), foreach=True, capturable=capturable
-        )
+        rate_tensor = weights[0].new_full((), rate)
+        super().__init__(weights, rate_tensor, foreach=capturable, capturable=capturable)
 
     def step(self, closure: Any = None) -> Any:
         [group] = self.param_groups
         weights = [weight for weight in group["params"] if weight.grad is not None]
         # PyTorch takes a weight's first step, and so lays out its state.
         covered = closure is None and all(map(self._is_covered, weights))
-        device = group["lr"].device
-        if choose_backend("Adadelta", device, ("triton",) if covered else ()) == "reference":
+        kernels = ("numba", "triton") if covered else ()
+        if (backend := choose_backend("Adadelta", group["lr"].device, kernels)) == "reference":
             return super().step(closure)
-        _check_first_use("triton", group["lr"])
+        _check_first_use(backend, group["lr"])
         parts = "square_avg", "acc_delta", "step"
         tensors = [[w, w.grad, *(self.state[w][part] for part in parts)] for w in weights]
-        kernels_for("adadelta", "triton").update(tensors, group["lr"], group["rho"], group["eps"])
+        kernels_for("adadelta", backend).update(tensors, group["lr"], group["rho"], group["eps"])
         return torch.autograd.graph.increment_version(weights)
 
     def _is_covered(self, weight: Any) -> bool:
         dense = weight.is_contiguous() and weight.grad.is_contiguous()
-        return weight in self.state and weight.dtype == torch.float32 and dense
+        # The kernels take addresses on trust.
+        state = self.state.get(weight, {})
+        single = all(part.dtype == torch.float32 for part in (weight, *state.values()))
+        return bool(state) and single and dense
 
 
 def take_steps(*gradients: Tensor) -> list[Tensor]:
     """Weights that start at zero, after a step on each row of their `gradients`."""
     weights = [torch.zeros_like(rows[0]) for rows in gradients]
-    optimizer = GraphedAdadelta(weights, 0.5, capturable=weights[0].is_cuda)
+    optimizer = FusedAdadelta(weights, 0.5, capturable=weights[0].is_cuda)
     for step in zip(*gradients, strict=True):
         for weight, gradient in zip(weights, step, strict=True):
             weight.grad = gradient.contiguous()

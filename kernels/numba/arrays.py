@@ -17,7 +17,7 @@ _NUMPY_DTYPES = {
     torch.uint8: np.uint8,
     torch.int8: np.int8,
 }
-_LARGE = 1 << 22
+_LARGE = 1 << 19
 _CACHE_LINE = 64
 _HOST = torch.device("cpu")
 

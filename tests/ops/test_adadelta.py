@@ -4,15 +4,23 @@ import pytest
 import torch
 
 from fastser import use_backend
-from fastser.ops.adadelta import GraphedAdadelta
+from fastser.ops.adadelta import FusedAdadelta
 
 
 @pytest.mark.parametrize("count", [3, 66], ids=["one launch", "two launches"])
-def test_it_follows_torch_through_new_rates_and_idle_weights(triton_device, count):
+def test_triton_follows_torch(triton_device, count):
+    follow_torch_through_new_rates_and_idle_weights("triton", triton_device, count)
+
+
+def test_numba_follows_torch():
+    follow_torch_through_new_rates_and_idle_weights("numba", "cpu", 9)
+
+
+def follow_torch_through_new_rates_and_idle_weights(backend, device, count):
     torch.manual_seed(0)
-    weights = [torch.randn(1 + index % 7, 3).to(triton_device) for index in range(count)]
+    weights = [torch.randn(1 + index % 7, 23).to(device) for index in range(count)]
     twins = copy.deepcopy(weights)
-    ours = GraphedAdadelta(weights, capturable=triton_device == "cuda")
+    ours = FusedAdadelta(weights, capturable=device == "cuda")
     stock = torch.optim.Adadelta(twins)
     for step, rate in enumerate([1.0, 0.7, 0.2]):
         ours.param_groups[0]["lr"].fill_(rate)
@@ -22,7 +30,7 @@ def test_it_follows_torch_through_new_rates_and_idle_weights(triton_device, coun
         if step == 1:
             weights[1].grad = twins[1].grad = None
         version = weights[0]._version
-        with use_backend("triton"):
+        with use_backend(backend):
             ours.step()
         stock.step()
         assert weights[0]._version > version

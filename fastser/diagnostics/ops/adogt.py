@@ -15,7 +15,7 @@ from fastser.diagnostics.equivalence import Case
 from fastser.diagnostics.stock import StockADoGT
 from fastser.diagnostics.workloads import emodb_frames
 from fastser.models import ADoGT, ADoGTOutput
-from fastser.ops.adadelta import GraphedAdadelta
+from fastser.ops.adadelta import FusedAdadelta
 
 # Whose step is one CUDA graph; None is the CPU. "passes" is `fastser.graphed` in one's own loop.
 Graphs = Literal[None, "none", "passes", "ours", "all"]
@@ -33,8 +33,8 @@ def training_step(
     model: nn.Module, forward: Callable[[], ADoGTOutput], bf16: bool, in_graph: bool = False
 ) -> Call:
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    if in_graph and isinstance(model, ADoGT):
-        optimiser: torch.optim.Optimizer = GraphedAdadelta(weights)
+    if (in_graph or weights[0].is_cpu) and isinstance(model, ADoGT):
+        optimiser: torch.optim.Optimizer = FusedAdadelta(weights, capturable=in_graph)
     else:
         optimiser = torch.optim.Adadelta(weights, capturable=in_graph)
 

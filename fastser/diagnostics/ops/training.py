@@ -32,7 +32,7 @@ CASES = [
         "four steps of three tensors",
         partial(_gradients, 1, 4099, 2048),
         take_steps,
-        ("triton",),
+        ("numba", "triton"),
         (torch.float32,),
     ),
 ]

@@ -77,8 +77,9 @@ def render_views(rows: Tensor, views: Tensor, window: int, slotted: bool) -> Cli
     # Dropping or repeating frames evenly changes the tempo.
     steps = torch.arange(window, device=views.device).minimum(lengths[:, None] - 1)
     index = Slots((firsts[:, None] + steps * spans[:, None] // lengths[:, None]).flatten(), lengths)
-    chosen = (index if slotted else index.packed()).to(rows.device)
-    return warp(chosen.with_rows(rows.index_select(0, chosen.rows)), views[3])
+    chosen = index.to(rows.device)
+    warped = warp(chosen.with_rows(rows.index_select(0, chosen.rows)), views[3])
+    return warped if slotted else Clips(warped.rows, lengths).with_padded(warped.grid())
 
 
 def render_latent(latent: Tensor, views: Tensor, window: int, slotted: bool) -> Clips:
@@ -97,7 +98,8 @@ def warp(clips: Clips, factors: Tensor) -> Clips:
     top, device = clips.rows.shape[1] - 1, clips.rows.device
     origins = (torch.arange(top + 1, device=factors.device) / factors[:, None]).clamp(max=top)
     below = origins.long().clamp(max=top - 1)
-    index = clips.repeat_per_step(below.to(device, non_blocking=True))
-    weight = clips.repeat_per_step((origins - below).float().to(device, non_blocking=True))
-    lower, upper = clips.rows.gather(1, index), clips.rows[:, 1:].gather(1, index)
-    return clips.with_rows(lower.lerp_(upper, weight))
+    grid = clips.grid()
+    index = below.to(device, non_blocking=True)[:, None].expand(grid.shape)
+    weight = (origins - below).float().to(device, non_blocking=True)[:, None]
+    lower, upper = grid.gather(2, index), grid[:, :, 1:].gather(2, index)
+    return clips.with_padded(lower.lerp_(upper, weight))

@@ -94,7 +94,7 @@ class NetworkMethod(Method):
             "precision": trainer.precision,
         }
         if not self.settings.whole_clips:
-            held_out = predict_clips(self.model, map(trainer.store.clip, data.validation_clips))
+            held_out = trainer.predict_held_out()
             self.gain = fit_network_gain(
                 held_out, data.validation_labels, labelled["corpus"].nunique()
             )

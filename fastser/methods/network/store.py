@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import torch
 
+from fastser.clips import Clips
 from fastser.data.audio import AudioPath
-from fastser.methods.network.front_end import Heard, stream_clips
+from fastser.methods.network.front_end import MAX_FRAMES, Heard, stream_clips
+from fastser.models import ADoGT
+from fastser.models.autoencoder import LATENT_WIDTH
 from fastser.models.images import BINS, FRAMES_PER_STEP
 
 if TYPE_CHECKING:
     from fastser.methods.network.encoder_frames import EncoderFrames
 
 Count = TypeVar("Count", int, np.ndarray)
+
+# The C library returns a block this large to the system. Single clips would stay in its heap.
+_BLOCK_BYTES = 40 << 20
+_ENCODED_AT_ONCE = 32
 
 
 class ClipStore:
@@ -50,6 +57,7 @@ class ClipStore:
         self.latent_means: list[torch.Tensor] = []
         self._scalers: Sequence[torch.Tensor | None] = [None] * len(paths)
         kept: dict[int, Heard] = {}
+        loose, block_ends = [], budget - _BLOCK_BYTES
         for clip, heard in enumerate(self._stream(paths)):
             self.frames[clip] = len(heard.spec)
             if heard.latent is not None:
@@ -57,6 +65,13 @@ class ClipStore:
             if heard.nbytes <= budget:
                 budget -= heard.nbytes
                 kept[clip] = heard
+                loose.append(clip)
+            if loose and budget <= block_ends and device.type == "cpu":
+                block = Clips.from_list([kept[each].spec for each in loose])
+                for each, spec in zip(loose, block.split(), strict=True):
+                    kept[each] = kept[each]._replace(spec=spec)
+                loose, block_ends = [], budget - _BLOCK_BYTES
+        self._room = budget
         self._kept = np.isin(np.arange(len(paths)), list(kept))
         self._firsts = np.cumsum([0, *(self._padded(self.frames) * self._kept)])
         spare = 0 if self._kept.all() else stretches * self._padded(self._grain - 1 + span)
@@ -88,6 +103,21 @@ class ClipStore:
         if self.latent is None:
             return Heard(spec)
         return Heard(spec, self.latent[first // self._grain : end // self._grain])
+
+    def with_frozen_latents(self, clips: Sequence[int], model: ADoGT) -> list[Heard] | None:
+        """Those clips with the autoencoder's output, if that is worth keeping and there is room."""
+        frames = self.frames[clips]
+        whole = self._kept[clips].all() and frames.max() <= MAX_FRAMES
+        size = frames.sum() // FRAMES_PER_STEP * LATENT_WIDTH * self.rows.itemsize
+        if not (whole and size <= self._room and self.rows.is_cpu and model.autoencoder):
+            return None
+        specs = [self.clip(clip).spec for clip in clips]
+        latents: list[torch.Tensor] = []
+        for first in range(0, len(specs), _ENCODED_AT_ONCE):
+            latents += model.frozen_latent(
+                Clips.from_list(specs[first:][:_ENCODED_AT_ONCE])
+            ).split()
+        return list(map(Heard, specs, latents))
 
     def locate(self, clips: np.ndarray, starts: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """Where in `rows` each clip's `spans` frames from `starts` lie, until the next call."""

@@ -34,17 +34,25 @@ from fastser.methods.network.checkpoints import (
 )
 from fastser.methods.network.dataset import Dataset
 from fastser.methods.network.encoder_frames import EncoderFrames, fit_scalers
+from fastser.methods.network.front_end import Heard
 from fastser.methods.network.inference import predict_clips
 from fastser.methods.network.monitoring import DomainAccuracy, LossLog, diverged
 from fastser.methods.network.objective import Objective, reversal_coefficient
 from fastser.methods.network.pretraining import BATCH_SIZE as PRETRAINING_BATCH_SIZE
 from fastser.methods.network.pretraining import Pretraining
 from fastser.methods.network.processes import current_processes
-from fastser.methods.network.runtime import autocast, choose_precision, is_graphed, repeated, seeded
+from fastser.methods.network.runtime import (
+    autocast,
+    choose_precision,
+    is_graphed,
+    mixed_precision,
+    repeated,
+    seeded,
+)
 from fastser.methods.network.settings import TrainingSettings, Variant, build_model
 from fastser.methods.network.store import ClipStore
 from fastser.models import ADoGT
-from fastser.ops.adadelta import GraphedAdadelta
+from fastser.ops.adadelta import FusedAdadelta
 from fastser.progress import progress_bar, track
 
 logger = logging.getLogger(__name__)
@@ -178,14 +186,16 @@ class Trainer:
         model.to(self.device)
         objective = Objective(variant, settings, data.num_classes).to(self.device)
         weights = [weight for weight in model.parameters() if weight.requires_grad]
-        if self.slotted and is_graphed(self.device):
+        if graphed := self.slotted and is_graphed(self.device):
             model.reversal.keep_on(self.device)
-            optimizer: Optimizer = GraphedAdadelta(weights, settings.learning_rate)
+        if graphed or (self.device.type == "cpu" and not variant.network):
+            optimizer: Optimizer = FusedAdadelta(weights, settings.learning_rate, graphed)
         else:
             optimizer = torch.optim.Adadelta(weights, settings.learning_rate)
         pretraining = Pretraining(model.autoencoder, self.precision) if model.autoencoder else None
         self.state = TrainingState(model, objective, optimizer, pretraining)
         self._replica: nn.Module = model
+        self._held_out: list[Heard] | None = None
         self._update = repeated(self.update, self.device) if self.slotted else self.update
         resume(checkpoint, self.state)
 
@@ -234,7 +244,7 @@ class Trainer:
         labels, *values = batch[4:].long().to(self.device, non_blocking=True)
         domains = dict(zip(self.data.domains, values, strict=True))
         state.optimizer.zero_grad()
-        with autocast(self.precision, self.device):
+        with (autocast if self.variant.network else mixed_precision)(self.precision, self.device):
             output = self._replica(views, **given)
             loss = state.objective(output, labels, domains)
         loss.backward()
@@ -254,7 +264,7 @@ class Trainer:
         """Return the UAR on the held-out speakers, and keep the best weights for early stopping."""
         state = self.state
         loss = np.mean(state.losses.read()[max(state.validation_uars, default=0) :])
-        probabilities = np.concatenate(self.processes.gather(self._predict_held_out_share()))
+        probabilities = self.predict_held_out()
         if not np.isfinite(probabilities).all():
             raise diverged("the predictions are not finite", state.step)
         score = uar(self.data.validation_labels, probabilities.argmax(1))
@@ -266,11 +276,18 @@ class Trainer:
             state.best_weights = {name: weight.clone() for name, weight in weights.items()}
         return score
 
+    def predict_held_out(self) -> np.ndarray:
+        """(validation clips, classes) probabilities. Every process must call it."""
+        return np.concatenate(self.processes.gather(self._predict_held_out_share()))
+
     def _predict_held_out_share(self) -> np.ndarray:
         held_out = self.data.validation_clips
         if not (share := held_out[self.processes.share(len(held_out))]):
             return np.empty((0, self.data.num_classes))
-        return predict_clips(self.state.model, map(self.store.clip, share))
+        model = self.state.model
+        if self.state.step and not self._held_out:  # From the first step the autoencoder is fixed.
+            self._held_out = self.store.with_frozen_latents(share, model)
+        return predict_clips(model, self._held_out or map(self.store.clip, share))
 
     def _finished(self) -> bool:
         state = self.state

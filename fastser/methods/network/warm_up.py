@@ -19,6 +19,7 @@ from fastser.models import ADoGT
 from fastser.models.images import BINS
 from fastser.nn import CenterLoss, Clips, ConvReLU
 from fastser.nn.lstm import BiLSTM
+from fastser.ops.adadelta import take_steps
 from fastser.ops.dispatch import choose_backend
 
 
@@ -64,6 +65,7 @@ def _run_late_layers() -> None:
     CenterLoss(2, 256)(steps.mean(), torch.zeros_like(lengths)).backward()
     layers = torch.nn.Sequential(ConvReLU(1, 16, 5, pool=True), ConvReLU(16, 32, 3, pool=True))
     layers(Clips(torch.zeros(256, 8, 1), lengths)).rows.sum().backward()
+    take_steps(torch.zeros(2, 1))
     with torch.no_grad():
         ADoGT().eval()(torch.zeros(1, 256, BINS))
 

@@ -5,7 +5,9 @@ import torch
 from fastser.errors import InputError
 from fastser.methods.network import store as store_module
 from fastser.methods.network.front_end import stream_clips
+from fastser.methods.network.inference import predict_clips
 from fastser.methods.network.store import ClipStore
+from fastser.models import ADoGT
 
 soundfile = pytest.importorskip("soundfile")
 
@@ -38,6 +40,23 @@ def test_any_budget_is_kept_and_gives_the_same_windows(paths, conditioning, budg
     assert torch.equal(windows[0], read_spectrogram(paths[2], conditioning)[600:700])
     assert torch.equal(windows[1], read_spectrogram(paths[1], conditioning))
     assert store.rows[140:].nbytes <= budget
+
+
+@pytest.mark.parametrize("block_bytes", [1, 20_000])
+def test_gathering_clips_into_blocks_changes_nothing(paths, block_bytes, monkeypatch):
+    expected = ClipStore(paths, True, 100_000, CPU).rows
+    monkeypatch.setattr(store_module, "_BLOCK_BYTES", block_bytes)
+    assert torch.equal(ClipStore(paths, True, 100_000, CPU).rows, expected)
+
+
+def test_frozen_latents_are_kept_only_where_they_fit_and_change_no_prediction(paths):
+    model, short = ADoGT().eval(), [0, 1, 3]
+    store = ClipStore(paths, False, 10**9, CPU)
+    found = predict_clips(model, store.with_frozen_latents(short, model))
+    np.testing.assert_allclose(found, predict_clips(model, map(store.clip, short)), atol=1e-6)
+    assert store.with_frozen_latents([1, 2], model) is None
+    assert store.with_frozen_latents(short, ADoGT(fusion=None)) is None
+    assert ClipStore(paths, False, store.rows.nbytes, CPU).with_frozen_latents(short, model) is None
 
 
 def test_within_the_budget_a_file_is_read_once(paths, monkeypatch):
