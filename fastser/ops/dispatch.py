@@ -5,6 +5,7 @@ import warnings
 from functools import cache
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 import torch
 
@@ -18,6 +19,7 @@ from fastser.ops.torch_internals import (
 )
 
 _LOWERED = (torch.float32, torch.float16, torch.bfloat16)
+_PLAIN, _FLOAT32, _STRIDED = (torch.Tensor, torch.nn.Parameter), torch.float32, torch.strided
 _TORCH_FOR_GPU = "2.11"  # torch's version compares as a version, not as text.
 
 
@@ -80,16 +82,14 @@ def needs_standard_operators() -> bool:
     return torch.jit.is_tracing() or is_transforming() or is_forward_mode()
 
 
-def is_eager_float32(*tensors: object) -> bool:
+def is_eager_float32(*tensors: Any) -> bool:
     """Whether these are ordinary float32 tensors on the CPU, with no graph or autocast at work."""
     if torch.compiler.is_compiling():
         return False
     for tensor in tensors:
-        if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+        if type(tensor) not in _PLAIN or tensor.dtype is not _FLOAT32 or not tensor.is_cpu:
             return False
-        if tensor.dtype != torch.float32 or not tensor.is_cpu:
-            return False
-        if tensor.layout != torch.strided or tensor.is_nested:
+        if tensor.layout is not _STRIDED or tensor.is_nested:
             return False
     return not (torch.is_autocast_enabled("cpu") or needs_standard_operators())
 

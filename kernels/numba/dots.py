@@ -5,6 +5,7 @@ could go stale. Adding up the lanes costs a tenth at a depth of 256, and half at
 multiple of `LANES`, and all arrays are C-contiguous. This file does not import torch.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -27,18 +28,29 @@ from fastser.kernels.numba.simd import (
 HEIGHT, WIDTH = 3, LANES // 2  # The tile and a vector of each row fill the registers.
 
 
-def _pick(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+def _pick(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
     return builder.shuffle_vector(first, second, order)
 
 
+def _fours(halves: tuple[list[int], list[int]]) -> list[list[int]]:
+    return [[four + lane for four in range(0, LANES, 4) for lane in half] for half in halves]
+
+
+# Each fold adds two choices of a pair's lanes. The first two stay within fours, which is quicker.
+_FOLDS = [
+    _fours(([0, LANES, 1, LANES + 1], [2, LANES + 2, 3, LANES + 3])),
+    _fours(([0, 1, LANES, LANES + 1], [2, 3, LANES + 2, LANES + 3])),
+    *[[[lane for lane in range(2 * LANES) if lane & 4 == odd] for odd in (0, 4)]] * (LANES // 8),
+]
+
+
 def _totals(builder: Any, vectors: list[Any]) -> list[Any]:
     """Code for each vector's sum, `LANES` to a vector. Folding pairs keeps every lane at work."""
-    for _ in range(LANES.bit_length() - 1):
+    for choices in _FOLDS:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
         vectors = [
-            builder.fadd(*(_pick(builder, *pair, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
-            for pair in pairs
+            builder.fadd(*(_pick(builder, *pair, lanes) for lanes in choices)) for pair in pairs
         ]
     return vectors
 
@@ -115,8 +127,12 @@ def multiply(start: int, stop: int, out: Any, rows: Any, weight: Any, bias: Any)
 
 
 @inline
-def multiply_row(out: Any, rows: Any, weight: Any, bias: Any) -> None:
-    """`weight @ rows[0] + bias`, for a weight in the cache, in whole vectors."""
-    for column in range(0, len(out), LANES):
+def multiply_row(out: Any, rows: Any, weight: Any, bias: Any, turn: int) -> None:
+    """`weight @ rows[0] + bias`, in whole vectors.
+
+    Odd turns go backwards, and so begin with what the last turn left in the first-level cache.
+    """
+    for done in range(0, len(out), LANES):
+        column = len(out) - LANES - done if turn & 1 else done
         sums = _one_row(rows, weight, (0, column), (0, column + LANES - 1), column)[0]
         store(out, column, sums + load(bias, column))

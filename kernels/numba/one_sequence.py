@@ -25,7 +25,7 @@ def recur(
     shares = scratch.empty(4 * size, gates.dtype)
     for turn in range(end - first):
         row = end - 1 - turn if way else first + turn
-        dots.multiply_row(shares, state, weight, bias)
+        dots.multiply_row(shares, state, weight, bias, turn)
         for unit in range(0, 4 * size, LANES):
             store(shares, unit, load(shares, unit) + load(gates, (row, unit)))
         for unit in range(0, size, LANES):

@@ -1,6 +1,6 @@
 """Class probabilities for a stream of clips of any length."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,6 +11,7 @@ from fastser.methods.network.front_end import Heard, covering_windows
 from fastser.methods.network.runtime import autocast
 from fastser.models import ADoGT
 from fastser.nn import Clips
+from fastser.ops.backends import requested_backend, use_backend
 
 _BATCH_FRAMES = 16_384
 _BATCH_SLOTS = 256  # A GPU is idle under fewer.
@@ -29,8 +30,8 @@ def predict_clips(model: ADoGT, heard: Iterable[Heard]) -> np.ndarray:
     owners, probabilities = [], []
     for clips, windows in _batches(heard, device):
         specs, latents = zip(*windows, strict=True)
-        batch = Clips.from_list(specs).to(device)
-        given = {} if latents[0] is None else {"latent": Clips.from_list(latents).to(device)}
+        batch = _joined(specs, device)
+        given = {} if latents[0] is None else {"latent": _joined(latents, device)}
         with _quick_products(device):
             probabilities.append(model(batch, **given).logits.float().softmax(-1))
         owners += clips
@@ -39,10 +40,18 @@ def predict_clips(model: ADoGT, heard: Iterable[Heard]) -> np.ndarray:
     return sums / counts[:, None]
 
 
+def _joined(clips: Sequence[torch.Tensor], device: torch.device) -> Clips:
+    rows = clips[0] if len(clips) == 1 else torch.cat(list(clips))
+    lengths = np.array([clip.shape[0] for clip in clips], np.int64)
+    batch = Clips(rows, torch.from_numpy(lengths))
+    return batch if rows.device == device else batch.to(device)
+
+
 @contextmanager
 def _quick_products(device: torch.device) -> Iterator[None]:
     if device.type != "cuda":
-        yield
+        with use_backend(requested_backend()):  # Or each op would read the environment.
+            yield
         return
     # cuDNN's attention would plan for a third of a second at each new shape.
     attention = sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
@@ -56,10 +65,10 @@ def _batches(
     """Windows of at most 700 frames, after the number of the clip that each comes from."""
     clips, windows, frames = [], [], 0
     for clip, whole in enumerate(heard):
-        for window in covering_windows(len(whole.spec)):
+        for window in covering_windows(whole.spec.shape[0]):
             clips.append(clip)
             windows.append(whole.window(window))
-            frames += len(windows[-1].spec)
+            frames += windows[-1].spec.shape[0]
             if len(windows) == _BATCH_SLOTS if device.type == "cuda" else frames >= _BATCH_FRAMES:
                 yield clips, windows
                 clips, windows, frames = [], [], 0
