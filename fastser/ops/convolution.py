@@ -70,7 +70,8 @@ def _infer(clips: Clips, weight: Tensor, bias: Tensor, stride: int, pool: bool) 
     new_lengths = np.array([output_size(size, stride, pool) for size in lengths.tolist()], np.int64)
     offsets = row_offsets(lengths, count), row_offsets(new_lengths, sum(new_lengths.tolist()))
     sizes = *offsets, output_size(bins, stride, pool), stride, pool
-    output = kernels_for("convolution", "numba").infer(clips.rows, weight, bias, *sizes)
+    kernels = kernels_for("convolution", "numba")
+    output, _ = kernels.forward(clips.rows, weight, bias, *sizes, with_winners=False)
     return Clips(output, torch.from_numpy(new_lengths))
 
 

@@ -29,7 +29,7 @@ from fastser.kernels.numba.simd import LANES, load
 from fastser.kernels.numba.threads import run_parallel
 from fastser.kernels.numba.tiles import WIDTH, add_outer, as_panels, element, repeated, shifted
 
-_NO_WINNERS = np.empty((0, 0, 0), np.uint8)
+_NO_WINNERS = torch.from_numpy(np.empty((0, 0, 0), np.uint8))
 
 
 def forward(
@@ -41,37 +41,22 @@ def forward(
     width: int,
     stride: int,
     pool: bool,
+    with_winners: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """The output (time, width, filters) and, with `pool`, its winners."""
-    winners = empty((int(new_offsets[-1]) * pool, width, weight.shape[0]), torch.uint8)
-    arguments = rows, weight, bias, offsets, new_offsets, width, stride, pool
-    return infer(*arguments, winners.numpy()), winners
-
-
-def infer(
-    rows: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    offsets: np.ndarray,
-    new_offsets: np.ndarray,
-    width: int,
-    stride: int,
-    pool: bool,
-    winners: np.ndarray = _NO_WINNERS,
-) -> Tensor:
-    """The output alone. It fills in `winners` if they have rows."""
+    """The output (time, width, filters) and, with `pool`, its winners if they are wanted."""
     height, (filters, channels, size, _) = int(new_offsets[-1]), weight.shape
     output, (count, bins, _) = empty((height, width, filters), rows.dtype), rows.shape
+    winners = empty((height * pool, width, filters), torch.uint8) if with_winners else _NO_WINNERS
     line = line_length(bins + 2 * stride, channels, size)  # A spare column's room.
     biases, panels = packed(weight, bias, stride)
-    arrays = output.numpy(), winners, as_array(rows).reshape(count, bins * channels)
+    arrays = output.numpy(), winners.numpy(), as_array(rows).reshape(count, bins * channels)
     common = (*arrays, offsets, new_offsets, biases, line, channels, pool, panels)
     if panels.ndim == 4:
         run_parallel(winograd.convolve, height, *common, grain=8)
     else:
         taps = patch_offsets(line, size, channels)
         run_parallel(_convolve, height, *common, taps, size, stride, grain=8)
-    return output
+    return output, winners
 
 
 @while_unchanged
