@@ -102,9 +102,9 @@ def _pack_across(panels: Any, source: Any, corner: int, step: int, depth: int, c
 
 @inline
 def _sum_tile(
-    sums: Any, left: Any, places: Any, step: int, panels: Any, first: int, depth: int, paired: bool
-) -> None:
-    tile = repeated(splat_wide(sums, 0, WIDTH), HEIGHT)
+    left: Any, places: Any, step: int, panels: Any, first: int, depth: int, paired: bool
+) -> Any:
+    tile = repeated(splat_wide(panels, 0, WIDTH), HEIGHT)
     if paired:
         for k in range(depth):
             line = load_wide(panels, first + k * WIDTH, WIDTH)
@@ -113,25 +113,34 @@ def _sum_tile(
         for k in range(depth):
             line = load_wide(panels, first + k * WIDTH, WIDTH)
             tile = add_outer(tile, left, shifted(places, k * step), line)
+    return tile
+
+
+@inline
+def _fetch(left: Any, corner: int, down: int, depth: int, turn: int, turns: int) -> None:
+    """Ask for a share of a tile's rows. All at once, the requests would stall the arithmetic."""
+    for i in range(turn, HEIGHT, turns):
+        for k in range(0, depth, LANES):
+            prefetch(left, corner + i * down + k)
+
+
+@inline
+def _store_tile(
+    output: Any, at: int, line: int, tile: Any, start: Any, sums: Any, live: int, count: int
+) -> None:
+    """Write `live` rows and `count` columns, plus those of `start`: an array, place and step."""
+    base, origin, step = start
+    if live == HEIGHT and count >= WIDTH:
+        for i in range(HEIGHT):
+            store(output, at + i * line, tile[i] + load_wide(base, origin + i * step, WIDTH))
+        return
     for i in range(HEIGHT):
         store(sums, i * WIDTH, tile[i])
-
-
-@inline
-def _add_row(
-    output: Any, at: int, base: Any, origin: int, sums: Any, first: int, count: int
-) -> None:
-    for lane in range(0, WIDTH, LANES):
-        if lane < count:
-            both = load_part(base, origin + lane, count - lane) + load(sums, first + lane)
-            store_part(output, at + lane, both, count - lane)
-
-
-@inline
-def _fetch(array: Any, corner: int, step: int, count: int) -> None:
-    for i in range(HEIGHT):
-        for first in range(0, count, LANES):
-            prefetch(array, corner + i * step + first)
+    for i in range(live):
+        for lane in range(0, min(WIDTH, count), LANES):
+            earlier = load_part(base, origin + i * step + lane, count - lane)
+            both = earlier + load(sums, i * WIDTH + lane)
+            store_part(output, at + i * line + lane, both, count - lane)
 
 
 @inline
@@ -151,36 +160,33 @@ def _multiply_block(
     """Rows, columns and depths are each a start and a size. The first depths add to the bias."""
     (top, height), (first, width), (k, depth), line = rows, columns, depths, len(biases)
     (down, across), words = steps, (depth + 1) // 2 if paired else depth
+    turns = -(-width // WIDTH)
     for panel in range(0, width * DEPTH if paired else 0, WIDTH * DEPTH):
         fold(panels, panel, panels, panel, words * WIDTH, depth * WIDTH)
     for below in range(0, height, HEIGHT):
         row, live = top + below, min(HEIGHT, height - below)
         source, corner, gap, step = left, row * down + k, down, 1
-        if across == 1:
-            _fetch(left, corner + HEIGHT * down, down, depth)
-            if paired:
-                for i in range(live):
-                    fold(strip, i * DEPTH, left, corner + i * down, words, depth)
-                source, corner, gap = strip, 0, DEPTH
-        else:
+        if across != 1:
             source, corner, gap, step = strip, below % STRIP_ROWS, 1, STRIP_ROWS
             if corner == 0:
                 count = min(STRIP_ROWS, height - below)
                 _pack_lines(strip, STRIP_ROWS, left, k * across + row, across, depth, count)
                 if paired:
                     fold(strip, 0, strip, 0, words * STRIP_ROWS, depth * STRIP_ROWS)
+        elif paired:
+            for i in range(live):
+                fold(strip, i * DEPTH, left, corner + i * down, words, depth)
+            source, corner, gap = strip, 0, DEPTH
         for column in range(0, width, WIDTH):
             at = row * line + first + column
-            _fetch(output, at, line, WIDTH)
+            if across == 1:
+                _fetch(left, (row + HEIGHT) * down + k, down, depth, column // WIDTH, turns)
             for link in range(0, words, CHAIN):
                 places = spaced(corner + link * step, gap, live, HEIGHT)
-                panel = column * DEPTH + link * WIDTH
-                _sum_tile(
-                    sums, source, places, step, panels, panel, min(CHAIN, words - link), paired
-                )
-                for i in range(live):
-                    base, origin = (output, at + i * line) if k + link else (biases, first + column)
-                    _add_row(output, at + i * line, base, origin, sums, i * WIDTH, width - column)
+                panel, length = column * DEPTH + link * WIDTH, min(CHAIN, words - link)
+                tile = _sum_tile(source, places, step, panels, panel, length, paired)
+                start = (output, at, line) if k + link else (biases, first + column, 0)
+                _store_tile(output, at, line, tile, start, sums, live, width - column)
 
 
 @kernel
