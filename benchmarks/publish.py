@@ -1,4 +1,4 @@
-"""Redraws the tables and chart of docs/performance.md from benchmarks/results.json.
+"""Redraws the tables and chart of docs/performance.md from the results files beside this one.
 
 Run as `python -m benchmarks.publish`.
 """
@@ -15,19 +15,27 @@ from benchmarks.results import markdown_table, ratio_table, standing
 from fastser.diagnostics.contest import OURS
 
 RESULTS = Path(__file__).with_name("results.json")
+GPU_RESULTS = RESULTS.with_name("results-h100.json")
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-GENERATED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 DROP_IN = re.compile(r"(?P<job>\w+) drop-in, n_fft (?P<column>\d+)(?P<size>.*)")
 LIBROSA = re.compile(r"librosa's (?P<job>\w+)(?P<size>), (?P<column>.*)")
 START_UP = re.compile(r"Start-up: (?P<job>[^,]+)(?P<size>)(?:, (?P<column>.*))?")
 
 
-def section(results):
-    machine, rows = results["machine"], results["contests"]
+def describe_machine(results):
+    machine, threads = results["machine"], max(row["threads"] for row in results["contests"])
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    paragraphs = [
-        f"{machine['cpu']} ({machine['simd']}), {max(row['threads'] for row in rows)} threads; "
-        f"Python {machine['python']}, {versions}.",
+    card = f"{machine['gpu']}, hosted by " if machine["gpu"] else ""
+    return (
+        f"{card}{machine['cpu']} ({machine['simd']}), {threads} threads; "
+        f"Python {machine['python']}, {versions}."
+    )
+
+
+def cpu_section(results):
+    rows = results["contests"]
+    return [
+        describe_machine(results),
         ratio_table(headline(rows)),
         "### Audio drop-ins",
         "The speed-up over the fastest of torch, SciPy and librosa, by `n_fft`. The targets are 2x "
@@ -42,7 +50,15 @@ def section(results):
         "installing. The target for `train` is a cold start at most 10 s longer than a warm one.",
         grid(rows, START_UP, _start_up_cell),
     ]
-    return "\n" + "\n\n".join(paragraphs) + "\n\n"
+
+
+def gpu_section(results):
+    return [describe_machine(results), ratio_table(by_job(results["contests"]))]
+
+
+def fill(page, marker, paragraphs):
+    between = rf"(?<=<!-- {marker} -->\n).*(?=<!-- end of {marker} -->)"
+    return re.sub(between, lambda _: "\n" + "\n\n".join(paragraphs) + "\n\n", page, flags=re.DOTALL)
 
 
 def _start_up_cell(row):
@@ -52,8 +68,11 @@ def _start_up_cell(row):
 
 def headline(rows):
     families = (DROP_IN, LIBROSA, START_UP)
-    kept = [row for row in rows if not any(family.match(row["name"]) for family in families)]
-    return sorted(kept, key=lambda row: row["name"].split(",")[0].lower())
+    return by_job(row for row in rows if not any(kind.match(row["name"]) for kind in families))
+
+
+def by_job(rows):
+    return sorted(rows, key=lambda row: row["name"].split(",")[0].lower())
 
 
 def grid(rows, pattern, cell):
@@ -87,7 +106,8 @@ def chart(rows):
 
 if __name__ == "__main__":
     results = json.loads(RESULTS.read_text())
-    PAGE.write_text(GENERATED.sub(lambda _: section(results), PAGE.read_text()))
+    page = fill(PAGE.read_text(), "results", cpu_section(results))
+    PAGE.write_text(fill(page, "GPU results", gpu_section(json.loads(GPU_RESULTS.read_text()))))
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fastser"}):
         chart(headline(results["contests"])).savefig(
             PAGE.with_name("speedups.svg"), metadata={"Date": None}

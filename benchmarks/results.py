@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 from importlib.metadata import distributions
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from fastser.diagnostics.contest import OURS, Standing
 from fastser.storage import atomic_file
 
-PACKAGES = ("torch", "numba", "numpy", "scipy", "librosa", "triton", "cupy", "opensmile")
+PACKAGES = "torch|numba|numpy|scipy|librosa|triton|cupy.*|opensmile|onnxruntime|transformers"
 
 
 def save(rows, path):
@@ -87,5 +88,5 @@ def _machine():
         "simd": torch.backends.cpu.get_cpu_capability(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "python": platform.python_version(),
-        "versions": {n: v for n, v in sorted(installed.items()) if n.startswith(PACKAGES)},
+        "versions": {n: v for n, v in sorted(installed.items()) if re.fullmatch(PACKAGES, n)},
     }
