@@ -21,6 +21,7 @@ SETTINGS = {
     "gamma 0": DEFAULT._replace(gamma=0.0),
     "all 0": Penalties(0.0, 0.0, 0.0),
 }
+NOT_IN_CUPYS_LINALG = "diagonal", "matrix_norm", "outer", "svdvals", "trace", "vector_norm"
 
 
 def problem(rows, features, seed=0):
@@ -164,9 +165,11 @@ def test_polar_matches_the_svd_and_refuses_a_singular_matrix():
 @pytest.mark.emulated
 @pytest.mark.parametrize(("features", "accuracy"), [(30, 1e-9), (260, 5e-6)])
 @pytest.mark.parametrize("fewest", [10, 150])
-def test_runs_on_a_second_device_of_the_array_api(fewest, features, accuracy):
+def test_runs_on_a_second_device_of_the_array_api(fewest, features, accuracy, monkeypatch):
     """Arrays there cannot mix with the host's, and only the standard's functions exist."""
     xp = pytest.importorskip("array_api_strict")
+    for name in NOT_IN_CUPYS_LINALG:
+        monkeypatch.delattr(xp.linalg, name)
     X, domains = problem([fewest, 200, 140], features)
     solution = solve(xp.asarray(X, device=xp.Device("device1")), domains, 5)
     assert_true_to_definition(solution, dense_scatters(X, domains), DEFAULT, accuracy)

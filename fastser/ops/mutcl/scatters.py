@@ -41,7 +41,8 @@ class Scatters:
         for rows, thin in zip(domains, self._thin, strict=True):
             block, scale = _scaled_rows(X, rows, dtype)
             matrix = block if thin else block.T @ block
-            trace = float(xp.sum(block * block) if thin else xp.sum(xp.linalg.diagonal(matrix)))
+            squares = block * block if thin else xp.reshape(matrix, (-1,))[:: X.shape[1] + 1]
+            trace = float(xp.sum(squares))
             held.append(matrix / (trace**0.5 if thin else trace))
             traces.append(1.0 if normalize else scale**2 * trace)
         self.traces = np.array(traces)
