@@ -95,7 +95,9 @@ class _Block:
         self._narrow = dense(layer.fc2.weight, layer.fc2.bias)
 
     def add_to(self, hidden: Tensor, layout: Padded | EndToEnd) -> None:
-        projected = self._project(self._norms[0](hidden)).unflatten(-1, (3, self._heads, -1))
+        # Not `unflatten`, after which ONNX's exporter fixes the sizes.
+        heads = *hidden.shape[:-1], 3, self._heads, -1
+        projected = self._project(self._norms[0](hidden)).reshape(heads)
         hidden += self._mix(layout.attend(projected).flatten(-2))
         hidden += self._narrow(self._widen(self._norms[1](hidden)))
 
