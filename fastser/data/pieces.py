@@ -18,6 +18,7 @@ from fastser.data.samples import Samples
 from fastser.data.speech import Span, find_speech
 from fastser.data.telephone import to_telephone_band
 from fastser.provenance import code_digests, digest, package_versions
+from fastser.text import printable
 
 DEVIATION = 0.05
 NOISE_FLOOR, TELEPHONE_FLOOR = 10 ** (-50 / 20), 10 ** (-40 / 20)  # A line's codec is noisy.
@@ -111,7 +112,9 @@ def channels_as_speakers(pieces: pd.DataFrame) -> pd.DataFrame:
     talkers = {(p.path, p.span.channel) for p in pieces["recording"] if p.span.channel is not None}
     counts = pd.Series([path for path, _ in talkers], dtype=object).value_counts().to_dict()
     speakers = [
-        f"{piece.path}#channel={piece.span.channel}" if counts.get(piece.path, 0) > 1 else speaker
+        printable(f"{piece.path}#channel={piece.span.channel}")
+        if counts.get(piece.path, 0) > 1
+        else speaker
         for piece, speaker in zip(pieces["recording"], pieces["speaker"], strict=True)
     ]
     return pieces.assign(speaker=pd.Series(speakers, pieces.index, object))

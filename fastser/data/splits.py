@@ -20,7 +20,7 @@ def split_target(
     if speaker_disjoint and table["speaker"].isna().any():
         raise InputError(f"a speaker-disjoint split needs every clip's speaker, which {name} lacks")
     unit = "speaker" if speaker_disjoint else "path"
-    if table[unit].nunique() < 2:
+    if len(_distinct(table[unit])) < 2:
         raise InputError(f"{name} cannot be split: it has only one {unit}")
     held_out = _draw(table[unit], fraction, np.random.default_rng(seed))
     return _partition(table, table[unit].isin(held_out))
@@ -44,16 +44,25 @@ def split_validation(
         if set(training["label"]) == set(labelled["label"]):
             return training, validation
 
-    pools = [pool for _, pool in labelled.groupby("label")["path"] if pool.nunique() >= 2]
+    pools = [pool for _, pool in labelled.groupby("label")["path"] if len(_distinct(pool)) >= 2]
     if not pools:
         raise InputError("too few labelled clips to hold any out: a class needs at least two")
     drawn = [path for pool in pools for path in _draw(pool, fraction, rng)]
     return _partition(labelled, labelled["path"].isin(drawn))
 
 
+def number_values(values: pd.Series) -> np.ndarray:
+    """`pd.factorize`'s codes. Before pandas 3.1, it takes all undecodable paths for one."""
+    return pd.factorize(values.map(ascii, na_action="ignore"))[0]
+
+
+def _distinct(values: pd.Series) -> list[str]:
+    return values.dropna().drop_duplicates().tolist()  # Not `unique`, for the same reason.
+
+
 def _draw(values: pd.Series, fraction: float, rng: np.random.Generator) -> list[str]:
     """Draw a share of the distinct values: at least one, and never all."""
-    distinct = values.dropna().unique().tolist()
+    distinct = _distinct(values)
     count = min(max(round(fraction * len(distinct)), 1), len(distinct) - 1)
     return [distinct[index] for index in rng.permutation(len(distinct))[:count]]
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastser.data.splits import number_values
 from fastser.errors import InputError
 from fastser.experiments.candidates import BASELINES
 from fastser.experiments.results import (
@@ -64,7 +65,7 @@ class _Part:
         systems = table.drop_duplicates("system").set_index("system")
         self.systems = systems[["method", "features"]].to_dict("index")
         self.baselines = _baseline_of_each(self.systems, baseline)
-        self.columns = {name: pd.factorize(table[name])[0] for name in ("path", "speaker")}
+        self.columns = {name: number_values(table[name]) for name in ("path", "speaker")}
 
     def rows(self) -> Iterator[dict[str, Any]]:
         places, classes = [], []

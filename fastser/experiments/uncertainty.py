@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from fastser.data.splits import number_values
+
 SCORES = ("uar", "war", "f1")
 LEVEL = 0.05
 
@@ -81,7 +83,7 @@ class Jackknife:
         self._truth, self._predicted = answers.reshape(-1, 2).T
         self._classes = len(classes)
         corpus, clip, speaker, seed = (
-            pd.factorize(predictions[column])[0] for column in ("target", "path", "speaker", "seed")
+            number_values(predictions[column]) for column in ("target", "path", "speaker", "seed")
         )
         speaker = np.where(speaker < 0, -1 - clip, speaker)
         self._units = {

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastser.data.metrics import war
-from fastser.data.splits import split_target
+from fastser.data.splits import number_values, split_target
 
 _GROUPS = 3
 _FEWEST_TO_ADAPT = 2
@@ -47,7 +47,7 @@ def holdout_folds(labelled: pd.DataFrame, seed: int) -> list[Rehearsal]:
     With one source, each third of its speakers is the target; without speakers, of its clips.
     A fold must keep every class to learn from, so very small tables have no folds.
     """
-    table = labelled.assign(row=np.arange(len(labelled)), path=pd.factorize(labelled["path"])[0])
+    table = labelled.assign(row=np.arange(len(labelled)), path=number_values(labelled["path"]))
     rng = np.random.default_rng(seed)
     speakers = table["speaker"].dropna().unique()
     speaker_groups = dict(zip(speakers, rng.permutation(len(speakers)) % _GROUPS, strict=True))

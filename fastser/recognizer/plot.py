@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fastser.data.splits import number_values
 from fastser.errors import InputError
 from fastser.storage import atomic_file
 
@@ -43,7 +44,7 @@ def plot_timeline(timeline: pd.DataFrame, file: Path) -> None:
     spare = itertools.cycle(color_sequences["Dark2"])
     colours = {name: _COLOURS.get(name) or next(spare) for name in probabilities}
     stretches = stretches.assign(height=0.8 * probabilities.max(axis=1))
-    stretches["file"] = pd.factorize(stretches["path"])[0]
+    stretches["file"] = number_values(stretches["path"])
     lanes = stretches.groupby(["file", "channel"])
     has_channels = stretches.groupby("file")["channel"].max() > 0
 

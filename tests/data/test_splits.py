@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastser.data.splits import split_target, split_validation
+from fastser.data.splits import number_values, split_target, split_validation
 from fastser.errors import InputError
 
 seeds = st.integers(0, 2**32 - 1)
@@ -59,3 +59,11 @@ def test_validation_falls_back_to_clips_and_training_keeps_every_class():
         training, validation = split_validation(table, 0)
         assert (len(training), len(validation)) == (24, 6)
         assert set(training["label"]) == set(table["label"])
+
+
+def test_paths_with_undecodable_bytes_stay_apart():
+    table = clips(a=2).assign(speaker=None)
+    odd = table.assign(path=pd.Series([f"{path}\udce9" for path in table["path"]], dtype=object))
+    assert list(number_values(odd["path"])) == list(range(len(table)))
+    for split in (split_target, split_validation):
+        assert list(map(len, split(odd, 0))) == list(map(len, split(table, 0)))

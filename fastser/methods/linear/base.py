@@ -17,6 +17,7 @@ from fastser.array_file import Snapshot
 from fastser.data.audio import as_paths
 from fastser.data.pieces import by_telephone, is_telephone
 from fastser.data.recording import Recording, as_recordings
+from fastser.data.splits import number_values
 from fastser.methods.calibration import fit_gain, probabilities
 from fastser.methods.holdout import HeldOut, Rehearsal, describe_folds, holdout_folds
 from fastser.methods.linear.rows import RowSource
@@ -210,7 +211,7 @@ class FeatureMethod(Method):
             self._extract = RowSource.locate(features, self.device)
             self._rows, self._taken = self._extract(labelled), taken
         corpora, speakers, self._clips = (
-            pd.factorize(labelled[column])[0] for column in ("corpus", "speaker", "path")
+            number_values(labelled[column]) for column in ("corpus", "speaker", "path")
         )
         labels = labelled["label"].to_numpy(np.int64)
         self._full = _Band(Sources(self._rows, labels, corpora, speakers))
