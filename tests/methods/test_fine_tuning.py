@@ -89,7 +89,7 @@ def test_it_learns_its_sources_and_is_saved_whole(method, parts, build, tmp_path
     together = fitted.predict_proba(test)
     fitted.save(tmp_path / "model")
     (tmp_path / "backbone").rename(tmp_path / "gone")
-    loaded = Recognizer.load(tmp_path / "model")
+    loaded = Recognizer.load(tmp_path / "model", "cpu")
     np.testing.assert_allclose(loaded.predict_proba(test), together, atol=1e-6)
     np.testing.assert_allclose(loaded.predict_proba(test[3:4]), together[3:4], atol=1e-5)
 

@@ -177,7 +177,7 @@ def test_a_bad_mix_is_explained(model, corpora, mix, message):
 def test_the_mix_is_a_networks_prior_too(corpora, tmp_path):
     table = corpora["studio"]
     Recognizer("cnn", **NETWORK).fit(table, mix={"neutral": 0.7}).save(tmp_path)
-    even, told = Recognizer("cnn", **NETWORK).fit(table), Recognizer.load(tmp_path)
+    even, told = Recognizer("cnn", **NETWORK).fit(table), Recognizer.load(tmp_path, "cpu")
     odds, found = (each.timeline(table).dropna()[CLASSES].to_numpy() for each in (even, told))
     odds = odds * [1, 1, 7, 1]
     np.testing.assert_allclose(found, odds / odds.sum(axis=1, keepdims=True), atol=1e-5)
