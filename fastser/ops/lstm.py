@@ -39,6 +39,7 @@ State: TypeAlias = tuple[Tensor, ...]  # Hidden, an LSTM's cell: (layers * direc
 Weights: TypeAlias = Sequence[Sequence[Tensor]]
 
 _MOST_TRITON_UNITS = 128
+_FEWEST_TRITON_STEPS = 256
 
 
 class Stack(NamedTuple):
@@ -62,7 +63,9 @@ def lstm_backend(steps: Steps, state: State | None, stack: Stack) -> str:
     if meets_triton(data.device):
         if data.dtype == torch.float64 or stack.size > _MOST_TRITON_UNITS:
             uncovered = f"float64 input or more than {_MOST_TRITON_UNITS} units"
-        loses = dense and product_dtype(data) == torch.float32
+        # cuDNN's whole pass over a short sequence takes less than our launches take the host.
+        short = data.shape[0] < _FEWEST_TRITON_STEPS
+        loses = dense and (short or product_dtype(data) == torch.float32)
     else:
         # Under autocast, PyTorch raises on processors without the type.
         loses = dense and not _wins_dense(data, state, stack) and product_dtype(data) == data.dtype

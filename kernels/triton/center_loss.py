@@ -17,6 +17,7 @@ from torch import Tensor
 from fastser.kernels.triton.tiles import launch, tile_count, tile_indices
 
 TILE = {"ROWS": 512, "COLUMNS": 8, "num_warps": 8}
+_BLOCK, _FEWEST_TO_SCALE = 2048, 2**18
 
 
 @triton.jit
@@ -84,6 +85,13 @@ def center_forward(
     tl.store(centers_ptr + center_at, center + step, moves)
 
 
+@triton.jit
+def center_backward(gradient_ptr, grad_loss_ptr, grad_x_ptr, size, BLOCK: tl.constexpr):
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    scaled = tl.load(gradient_ptr + at, at < size) * tl.load(grad_loss_ptr)
+    tl.store(grad_x_ptr + at, scaled, at < size)
+
+
 def forward(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> list[Tensor]:
     """The loss and its gradient. The class sums and counts are applied, or for alpha 0 follow."""
     num_classes, width = centers.shape
@@ -96,5 +104,9 @@ def forward(x: Tensor, labels: Tensor, centers: Tensor, alpha: float) -> list[Te
 
 
 def backward(gradient: Tensor, grad_loss: Tensor) -> Tensor:
-    """Their product; torch launches it sooner than Triton would."""
-    return gradient * grad_loss
+    """Their product. torch launches it sooner, but does not vectorise a broadcast."""
+    if (size := gradient.numel()) < _FEWEST_TO_SCALE:
+        return gradient * grad_loss
+    grad_x = torch.empty_like(gradient)
+    launch(center_backward, triton.cdiv(size, _BLOCK), gradient, grad_loss, grad_x, size, _BLOCK)
+    return grad_x

@@ -24,7 +24,6 @@ from fastser.kernels.triton.tiles import launch, load_length
 
 TILE = {"M": 64, "num_warps": 4, "num_stages": 2}
 THIN_TILE = {"M": 128, "K": 16, "num_warps": 4, "num_stages": 1}  # For one channel and few filters.
-BY_COLUMN = True
 # Without tensor cores, registers decide.
 EXACT_TILE = {"M": 16, "K": 16, "num_warps": 8, "num_stages": 1}
 
@@ -173,7 +172,8 @@ def forward(
     tile = THIN_TILE if thin else {"K": 128 // rows.element_size()} | TILE
     tile = EXACT_TILE if precision == "ieee" else tile
     # Tensor cores take TF32 operands only with the summed axis contiguous.
-    matrix = as_matrix(weight, pool, rows.dtype, by_column=BY_COLUMN and precision == "tf32")
+    tf32 = rows.dtype == torch.float32 and precision == "tf32"
+    matrix = as_matrix(weight, pool, rows.dtype, by_column=tf32)
     inputs = rows.contiguous(), matrix, bias.contiguous()
     launch(
         conv_forward,

@@ -17,7 +17,8 @@ from fastser.kernels.triton.tiles import launch, load_length
 WEIGHT_TILE = {"M": 64, "num_warps": 8, "num_stages": 1}
 INPUT_TILE = {"M": 64, "num_warps": 4, "num_stages": 1}
 EXACT_TILE = {"M": 16, "num_warps": 8, "num_stages": 1}  # Without tensor cores, registers decide.
-PROGRAMS = 528  # Four for each of an H100's multiprocessors.
+MULTIPROCESSORS = 132  # An H100's.
+_PARTIAL_SUMS, _TILES_PER_PROGRAM = 2**23, 8  # More programs would cost more to add than they save.
 
 
 @triton.jit
@@ -150,8 +151,10 @@ def _weight_gradients(
     band = 64 if precision == "ieee" else min(patch.depth, 128)
     span = _span(filters, max((band + tile["M"]) * rows.element_size(), 4 * band), rows, precision)
     parts = triton.cdiv(patch.depth, band) * (filters // span)
-    shares = max(1, PROGRAMS // (count * parts))
-    groups = min(count, PROGRAMS // parts)
+    tiles = parts * upstream.numel() // (filters * tile["M"])
+    programs = min(_PARTIAL_SUMS // (band * 4 * span), tiles // _TILES_PER_PROGRAM)
+    walkers = max(max(programs, MULTIPROCESSORS) // parts, 1)
+    shares, groups = max(walkers // count, 1), min(walkers, count)
     partial = rows.new_empty(groups * shares, (4 * patch.depth + 1) * filters, dtype=torch.float32)
     arrays = rows, upstream, winners, lengths, partial
     sizes = count, len(rows) // count, *rows.shape[1:], *patch, size // 2, filters

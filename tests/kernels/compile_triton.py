@@ -61,6 +61,7 @@ def launch_fusion(precision, width, activation):
 def launch_center_loss(dtype, width):
     x, labels = torch.zeros(2, width, dtype=dtype), torch.zeros(2, dtype=torch.int64)
     center_loss.forward(x, labels, torch.zeros(4, width), 0.5)
+    center_loss.backward(torch.zeros(4096, width), torch.ones(()))
 
 
 def launch_convolution(precision, bins, channels, filters, size, stride, pool):

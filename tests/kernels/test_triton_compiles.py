@@ -48,6 +48,7 @@ def test_kernels_fit_the_card(capability, kilobytes, request):
         "attention_backward",
         "adadelta",
         "center_forward",
+        "center_backward",
         "standardise",
         "conv_matrix",
         "conv_forward",

@@ -148,3 +148,11 @@ def test_bad_input_is_named(position, value, message):
     arguments[position] = value
     with pytest.raises(fastser.InputError, match=message):
         center_loss(*arguments)
+
+
+def test_triton_scales_a_large_gradient(triton_device):
+    from fastser.kernels.triton.center_loss import backward
+
+    gradient, grad_loss = torch.randn(65, 4099).to(triton_device), torch.tensor(-0.3)
+    found = backward(gradient, grad_loss.to(triton_device))
+    torch.testing.assert_close(found, gradient * grad_loss, rtol=0, atol=0)

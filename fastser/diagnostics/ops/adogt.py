@@ -70,7 +70,8 @@ def _entrants(
         graphed(model, spec, on_device)
 
     ours = training_step(model, partial(model, spec, on_device), bf16, graphs in ("ours", "all"))
-    peers = {"channels_last": channels_last, "torch.compile": compiled}
+    # Compiling makes cuDNN free its dropout state, so it must come before any peer's capture.
+    peers = {"torch.compile": compiled, "channels_last": channels_last}
     if graphs == "all":
         return {OURS: ours} | {
             f"{name}, unpacked (inexact)": training_step(

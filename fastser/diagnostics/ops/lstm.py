@@ -86,8 +86,8 @@ def _entrants(
 
 
 def _on_a_card(packed: bool, dtype: torch.dtype) -> Contest:
-    clips = "128 packed clips of EmoDB's lengths" if packed else "128 clips of 87 steps, not packed"
-    lengths = (lambda: emodb_frames(128) // 8) if packed else partial(torch.full, (128,), 87)
+    clips = "128 packed clips of EmoDB's lengths" if packed else "32 clips of 400 steps, not packed"
+    lengths = (lambda: emodb_frames(128) // 8) if packed else partial(torch.full, (32,), 400)
     name = f"BiLSTM, forward and backward, {clips}, {str(dtype).removeprefix('torch.')}"
     return Contest(name, partial(_entrants, lengths, packed, dtype=dtype), "cuda")
 
