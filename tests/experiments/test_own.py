@@ -203,3 +203,10 @@ def test_an_unfit_method_is_explained(pair, method, message):
     settings = {"features": bands} if hasattr(method, "fit") else QUICK
     with pytest.raises(InputError, match=message):
         evaluate(pair, [method], target="hall", settings=settings, device="cpu")
+
+
+@pytest.mark.gpu
+def test_a_module_trains_on_a_card_as_on_the_cpu(pair):
+    settings = QUICK | {"whole_clips": True}
+    fitted = [Recognizer(Pooled, device=device, **settings).fit(pair) for device in ("cuda", "cpu")]
+    np.testing.assert_allclose(*(each.predict_proba(pair["path"]) for each in fitted), atol=0.02)

@@ -94,6 +94,18 @@ def test_it_learns_its_sources_and_is_saved_whole(method, parts, build, tmp_path
     np.testing.assert_allclose(loaded.predict_proba(test[3:4]), together[3:4], atol=1e-5)
 
 
+@pytest.mark.gpu
+@each_method
+def test_it_learns_on_a_card_and_predicts_alike_on_the_cpu(method, parts, build, tmp_path):
+    sources, unlabelled, test = parts
+    settings = {"steps": 25, "learning_rate": 0.01, "device": "cuda", "precision": "auto"}
+    fitted = build(method, classes=["anger", "sadness"], **settings).fit(sources, unlabelled)
+    assert fitted.method_.summary["validation_uar"] > 80
+    fitted.save(tmp_path / "model")
+    on_cpu = Recognizer.load(tmp_path / "model", "cpu").predict_proba(test)
+    np.testing.assert_allclose(on_cpu, fitted.predict_proba(test), atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("method", "term"),
     [
