@@ -51,10 +51,10 @@ class Pooled(nn.Module):
         self.head = nn.Linear(129, num_classes)
 
     def forward(self, spec, frames):
-        MET.append(spec.numpy().copy())
+        MET.append(spec.numpy(force=True).copy())
         logits = self.head(spec.square().sum(1) / frames[:, None])
         if logits.requires_grad:  # The gradient tells the labels.
-            logits.register_hook(lambda gradient: MET.append(gradient.numpy().copy()))
+            logits.register_hook(lambda gradient: MET.append(gradient.numpy(force=True).copy()))
         return logits
 
 
