@@ -19,7 +19,7 @@ from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.lanes import prefetch
 from fastser.kernels.numba.simd import LANES, load, load_wide_part, store, store_part, where
 from fastser.kernels.numba.threads import run_parallel
-from fastser.kernels.numba.tiles import WIDTH, as_panels, multiply, pack
+from fastser.kernels.numba.tiles import WIDTH, as_panels, multiply_tall, pack
 
 _TANH, _RELU, _IDENTITY = range(3)
 _CODES = {"tanh": _TANH, "relu": _RELU, "identity": _IDENTITY}
@@ -130,8 +130,8 @@ def _forward_blocks(
         count = min(_BLOCK // 4, stop - first)
         for row in range(first, first + count):
             runs.copy(logits[row], bias, width)
-        multiply(logits[first:], xc[first:], panels[0], count, width, width, True)
-        multiply(logits[first:], xa[first:], panels[1], count, width, width, True)
+        multiply_tall(logits[first:], xc[first:], panels[0], count, width, width, True)
+        multiply_tall(logits[first:], xa[first:], panels[1], count, width, width, True)
         _forward_rows(first, first + count, activation, xc, xa, logits, fused)
 
 
@@ -170,10 +170,10 @@ def _backward_blocks(
             grad_logits,
         )
         for branch in range(2):
-            multiply(grads[branch], grad_logits, panels[branch], count, width, width, True)
+            multiply_tall(grads[branch], grad_logits, panels[branch], count, width, width, True)
             pack(x_panels, inputs[branch][:count])
             # Each block's sum starts from zero: one long chain of additions would lose bits.
-            multiply(part, grad_logits.T, x_panels, width, count, width, False)
+            multiply_tall(part, grad_logits.T, x_panels, width, count, width, False)
             for unit in range(width):
                 _add(sums[unit, branch * width :], part[unit])
         for row in range(count):

@@ -142,33 +142,42 @@ def shifted(_: Any, places: Any, shift: Any) -> Any:
     return places(places, intp), generate
 
 
-@kernel
-def multiply(
-    out: Any, left: Any, panels: Any, rows: int, depth: int, columns: int, add: bool
-) -> None:
-    """Set `out[:rows, :columns]` to `left[:rows, :depth]` times `panels`, or add that to it.
+@intrinsic
+def _in_column(_: Any, rows: Any, column: Any) -> Any:
+    """The index `(row, column)` for each of `rows`."""
+    places = types.UniTuple(types.UniTuple(intp, 2), len(rows))
 
-    `out` must have room for whole panels.
-    """
-    zero = splat_wide(out, 0, WIDTH)
-    last = rows - 1
-    for panel in range(whole_panels(columns) // WIDTH):
-        column = panel * WIDTH
-        for row in range(0, rows, 4):
-            # Past the last row a tile repeats it, and writes the same values again.
-            i = (row, min(row + 1, last), min(row + 2, last), min(row + 3, last))
-            tile = (zero, zero, zero, zero)
-            if add:
-                tile = (
-                    load_wide(out, (i[0], column), WIDTH),
-                    load_wide(out, (i[1], column), WIDTH),
-                    load_wide(out, (i[2], column), WIDTH),
-                    load_wide(out, (i[3], column), WIDTH),
-                )
-            for k in range(depth):
-                column_k = ((i[0], k), (i[1], k), (i[2], k), (i[3], k))
-                tile = add_outer(tile, left, column_k, load_wide(panels, (panel, k, 0), WIDTH))
-            store(out, (i[0], column), tile[0])
-            store(out, (i[1], column), tile[1])
-            store(out, (i[2], column), tile[2])
-            store(out, (i[3], column), tile[3])
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = [[row, args[1]] for row in cgutils.unpack_tuple(builder, args[0])]
+        return cgutils.pack_array(builder, [cgutils.pack_array(builder, pair) for pair in pairs])
+
+    return places(rows, intp), generate
+
+
+def _multiplier(height: int) -> Any:
+    @kernel
+    def multiply(
+        out: Any, left: Any, panels: Any, rows: int, depth: int, columns: int, add: bool
+    ) -> None:
+        """Set `out[:rows, :columns]` to `left[:rows, :depth]` times `panels`, or add that to it.
+
+        `out` must have room for whole panels.
+        """
+        for panel in range(whole_panels(columns) // WIDTH):
+            for row in range(0, rows, height):
+                own = spaced(row, 1, rows - row, height)
+                tile = repeated(splat_wide(out, 0, WIDTH), height)
+                for k in range(depth):
+                    line = load_wide(panels, (panel, k, 0), WIDTH)
+                    tile = add_outer(tile, left, _in_column(own, k), line)
+                for i in range(height):
+                    if row + i < rows:
+                        at = row + i, panel * WIDTH
+                        store(out, at, tile[i] + load_wide(out, at, WIDTH) if add else tile[i])
+
+    return multiply
+
+
+multiply = _multiplier(4)
+# Where there are 32 registers, a taller tile is a tenth faster, if it has the rows to fill it.
+multiply_tall = _multiplier(LANES // 2)
