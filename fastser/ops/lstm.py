@@ -102,8 +102,11 @@ def lstm(steps: Steps, state: State | None, stack: Stack, backend: str) -> tuple
         _check_weights(stack)
     if backend == "triton" or (backend == "reference" and isinstance(steps, Slots)):
         return _on_slots(steps, state, stack, backend)
-    if backend == "numba" and state is None and type(steps) is Clips and _are_few(steps, stack):
-        return _clip_by_clip(steps, stack)
+    if type(steps) is Clips:
+        if min(steps.lengths.tolist(), default=0) < 1:  # PyTorch's own can crash on an empty one.
+            raise InputError(f"the {stack.mode} needs clips whose lengths are all at least 1")
+        if backend == "numba" and state is None and _are_few(steps, stack):
+            return _clip_by_clip(steps, stack)
     return _by_step(steps, state, stack, backend)
 
 

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import fastser
 from fastser.kernels.numba import lstm as kernels
-from fastser.nn import GRU, LSTM
+from fastser.nn import GRU, LSTM, Clips
 
 OPTIONS = st.fixed_dictionaries(
     {
@@ -140,6 +140,14 @@ def test_bad_input_is_named():
         lstm(torch.randn(4, 2, 7))
     with pytest.raises(fastser.InputError, match="batch_sizes"):
         lstm(nn.utils.rnn.PackedSequence(padded.flatten(0, 1), torch.tensor([2, 6])))
+
+
+@pytest.mark.parametrize("backend", ["numba", "reference"])
+@pytest.mark.parametrize("lengths", [[0], [2, 0], []])
+def test_an_empty_clip_is_refused(backend, lengths):
+    clips = Clips(torch.randn(sum(lengths), 16), torch.tensor(lengths, dtype=torch.int64))
+    with fastser.use_backend(backend), pytest.raises(fastser.InputError, match="at least 1"):
+        LSTM(16, 16)(clips)
 
 
 @pytest.mark.parametrize("changed", ["weight_ih_l0", "weight_hh_l0"])
