@@ -122,7 +122,7 @@ class Clips(NamedTuple):
 
     def _is_single(self) -> bool:
         """Whether the rows are one clip, which needs no arithmetic on indices."""
-        return type(self) is Clips and self.lengths.shape == (1,) and not is_traced()
+        return type(self) is Clips and not is_traced() and self.lengths.tolist() == [len(self.rows)]
 
 
 class Slots(Clips):
