@@ -2,8 +2,6 @@
 
 import logging
 import os
-import threading
-import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -29,6 +27,7 @@ from fastser.features.table import is_feature_table
 from fastser.methods.device import choose_device
 from fastser.methods.method import is_network
 from fastser.methods.prediction import NO_SPEECH
+from fastser.orphans import end_with_parent
 from fastser.progress import console, track
 from fastser.provenance import package_versions
 from fastser.storage import output_folder
@@ -147,13 +146,8 @@ def _work(key: str, cell: Cell) -> tuple[str, Outcome]:
 
 
 def _start_worker(parent: int) -> None:
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
     console.quiet = True  # A worker's progress bars would garble the parent's.
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    end_with_parent(parent)
 
 
 def _fill_feature_cache(cells: Iterable[Cell]) -> None:

@@ -21,6 +21,7 @@ from fastser.nn import CenterLoss, Clips, ConvReLU
 from fastser.nn.lstm import BiLSTM
 from fastser.ops.adadelta import take_steps
 from fastser.ops.dispatch import choose_backend
+from fastser.orphans import end_with_parent
 
 
 @contextmanager
@@ -50,7 +51,7 @@ def _would_help(device: torch.device) -> bool:
 def _start() -> "subprocess.Popen[bytes]":
     settings = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OMP_NUM_THREADS": "1"}
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
+        [sys.executable, "-P", "-m", __name__, str(os.getpid())],
         env=os.environ | settings,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
@@ -71,4 +72,5 @@ def _run_late_layers() -> None:
 
 
 if __name__ == "__main__":
+    end_with_parent(int(sys.argv[1]))
     _run_late_layers()

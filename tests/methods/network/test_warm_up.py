@@ -56,3 +56,12 @@ def test_the_second_process_leaves_the_kernels_in_the_cache():
 
     assert warm_up._start().wait() == 0
     assert not is_yet_to_be_cached()
+
+
+def test_the_second_process_gives_up_once_its_fit_was_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr("os.getpid", lambda: -1)  # As if another process had adopted it.
+        process = warm_up._start()
+    assert process.wait() == 1
+    assert not list(tmp_path.rglob("*.nbc"))
