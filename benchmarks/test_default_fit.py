@@ -28,14 +28,21 @@ def released(tmp_path):
     return folder
 
 
-def test_default_fit(race, corpora, released, tmp_path):
-    """Kernels are compiled beforehand, but no recording is in the cache: about a minute a side."""
+@pytest.mark.parametrize("cached", [False, True], ids=["new recordings", "known recordings"])
+def test_default_fit(race, corpora, released, tmp_path, cached):
+    """About a minute a side. Kernels are compiled beforehand.
+
+    The cache of `known recordings` holds their audit and their speech, which the release lacks.
+    """
 
     def train(code, source, target, *options):
         scratch = Path(tempfile.mkdtemp(dir=tmp_path))
         command = [sys.executable, "-m", "fastser", "train", source, "--unlabelled", target]
         command += ["--method", "adogt", "--task", "arousal", "--device", "cpu", "--out", "model"]
-        places = {"PYTHONPATH": str(code), "FASTSER_CACHE": str(scratch / "cache")}
+        places = {
+            "PYTHONPATH": str(code),
+            "FASTSER_CACHE": str((tmp_path if cached else scratch) / "cache"),
+        }
         subprocess.run([*command, *options], cwd=scratch, env=os.environ | places, check=True)
 
     codes = {OURS: CHECKOUT, RELEASE: released}
@@ -44,5 +51,5 @@ def test_default_fit(race, corpora, released, tmp_path):
         train(code, *folders, "--set", "steps=2", "--set", "autoencoder_steps=1")
 
     calls = {name: partial(train, code, *folders) for name, code in codes.items()}
-    name = "fastser train, a default ADoGT fit on RAVDESS with EmoDB unlabelled"
+    name = f"fastser train, a default ADoGT fit on 1,975 {'known' if cached else 'new'} recordings"
     race(Contest(name, lambda _: calls, speedup_target=1.5, passes=0))

@@ -10,6 +10,7 @@ Each element is summed in the same order, whatever the threads and the other row
 paying below some 50 rows, where copying `right` takes longer than multiplying by it.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,28 +44,28 @@ def multiply(left: Tensor, right: Tensor, bias: Tensor | None, paired: bool = Fa
     """`left @ right + bias`, none of them empty."""
     (rows, depth), columns = left.shape, right.shape[1]
     output, threads = empty((rows, columns)), thread_count()
-    across = min(
-        (parts for parts in range(1, threads + 1) if threads % parts == 0),
-        key=lambda parts: _cost(rows * parts / threads, _whole_tiles(columns, parts)),
-    )
-    share = -(-rows * across // threads), _whole_tiles(columns, across)
+    across, share = _shares(rows, columns, threads)
     biases = np.zeros(columns, np.float32) if bias is None else as_array(bias)
     operands = as_array(output).ravel(), *_flat(left), *_flat(right), biases
     run_parallel(_multiply, threads, across, share, rows, depth, paired, *operands)
     return output
 
 
-def _whole_tiles(columns: int, parts: int) -> int:
-    return -(-columns // (parts * WIDTH)) * WIDTH
-
-
-def _cost(rows: float, columns: int) -> float:
-    """A thread's share of the output, and what it costs to fetch the operands for it."""
-    return (rows + 64) * (columns + 32)
+@lru_cache(maxsize=1024)
+def _shares(rows: int, columns: int, threads: int) -> tuple[int, tuple[int, int]]:
+    """How many threads lie side by side, and the rows and columns of each one's share."""
+    grids = [
+        (across, (-(-rows * across // threads), -(-columns // (across * WIDTH)) * WIDTH))
+        for across in range(1, threads + 1)
+        if threads % across == 0
+    ]
+    # Beside its arithmetic, a share costs the fetching of its operands.
+    return min(grids, key=lambda grid: (grid[1][0] + 64) * (grid[1][1] + 32))
 
 
 def _flat(matrix: Tensor) -> tuple[np.ndarray, tuple[int, ...]]:
-    matrix = matrix if 1 in matrix.stride() else matrix.new_empty(matrix.shape).copy_(matrix)
+    if matrix.is_contiguous() or 1 not in matrix.stride():
+        return as_array(matrix).ravel(), (matrix.shape[1], 1)
     (height, width), (down, across) = matrix.shape, matrix.stride()
     span = (height - 1) * down + (width - 1) * across + 1
     return matrix.detach().as_strided((span,), (1,)).numpy(force=True), (down, across)
