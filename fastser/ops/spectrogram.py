@@ -272,7 +272,7 @@ def _check_finite(spec: Tensor) -> None:
 
 
 def _window_for(waves: Tensor) -> Tensor:
-    if is_concrete(waves):
+    if is_concrete(waves) and not torch.jit.is_tracing():  # A repeated trace must be the same.
         return _cached_window(waves.dtype, waves.device)
     if waves.is_cuda:  # A graph should not copy from the host.
         exact = torch.hamming_window(N_FFT, False, dtype=torch.float64, device=waves.device)

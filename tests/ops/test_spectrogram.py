@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import fastser
 from fastser.errors import BackendError, InputError
-from fastser.ops.spectrogram import Analysis, analyse
+from fastser.ops.spectrogram import Analysis, _cached_window, analyse
 
 BACKENDS = ["reference", "numba"]
 
@@ -218,6 +218,7 @@ def test_the_module_compiles_to_one_graph_and_exports_standard_operators():
 def test_function_transforms_and_tracing_see_plain_pytorch():
     waves = noise(2, 900)
     assert_near(torch.vmap(power)(waves[:, None])[:, 0], power(waves))
+    _cached_window.cache_clear()  # As when a process begins with a trace.
     assert_near(torch.jit.trace(power, 2 * waves)(waves), power(waves))
 
 
