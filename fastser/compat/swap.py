@@ -22,7 +22,7 @@ _REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {
     nn.GRU: GRU,
     **{stock: getattr(layers, stock.__name__) for stock in _STOCK_LAYERS},
 }
-_FEWEST_WEIGHTS = 1 << 12  # A smaller `Linear` needs over 8000 rows to make a large product.
+_FEWEST_WEIGHTS = 1 << 12  # A smaller `Linear` needs over 2000 rows to make a large product.
 
 
 class Verdict(NamedTuple):

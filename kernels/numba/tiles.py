@@ -2,7 +2,7 @@
 
 A tile is 4 rows by `WIDTH` columns: eight registers, which keeps two FMA units with a latency of
 four cycles busy. The right-hand matrix is cut into panels (panel, depth, WIDTH), each of which
-stays in the first-level cache while the rows pass by. Large products belong to BLAS.
+stays in the first-level cache while the rows pass by. Large ones belong to product.py.
 """
 
 import math
