@@ -11,7 +11,8 @@ from fastser.clips import Clips, Slots, prefers_slots
 from fastser.errors import InputError
 from fastser.lengths import is_traced
 from fastser.ops.dispatch import product_dtype
-from fastser.ops.lstm import Stack, State, Weights, lstm, lstm_backend, rows_of
+from fastser.ops.lstm import Stack, lstm, lstm_backend, rows_of
+from fastser.ops.recurrence import State, Weights
 from fastser.ops.torch_internals import recurrent_weights
 
 
