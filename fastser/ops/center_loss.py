@@ -11,6 +11,7 @@ from fastser.ops.dispatch import choose_backend, kernels_for
 from fastser.ops.first_order import refuse_second_derivatives
 from fastser.ops.first_use import Draw, first_use
 from fastser.ops.library import kernel_op
+from fastser.ops.torch_internals import is_last_backward
 from fastser.reference import center_loss as reference
 from fastser.reference.center_loss import UNLABELLED, move_centers
 
@@ -53,7 +54,11 @@ class _CenterLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_loss: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_derivatives("center loss")
-        grad_x = _center_loss_backward(ctx.saved_tensors[0], grad_loss, ctx.backend)
+        [gradient] = ctx.saved_tensors
+        if ctx.backend == "numba" and is_last_backward():  # A third less has to stay in the cache.
+            grad_x = gradient.mul_(grad_loss)
+        else:
+            grad_x = _center_loss_backward(gradient, grad_loss, ctx.backend)
         return grad_x, None, None, None, None
 
 

@@ -40,6 +40,13 @@ def is_exporting() -> bool:
     return bool(getattr(getattr(tls, "current_tx", None), "export", False))
 
 
+def is_last_backward() -> bool:
+    """Whether the running backward pass frees its graph, so that saved tensors may be reused."""
+    if torch.compiler.is_compiling():
+        return False
+    return not torch._C._autograd._get_current_graph_task_keep_graph()
+
+
 def has_hooks(module: torch.nn.Module) -> bool:
     """Whether a forward or backward hook is registered on the module itself."""
     forward = module._forward_hooks or module._forward_pre_hooks

@@ -156,3 +156,13 @@ def test_triton_scales_a_large_gradient(triton_device):
     gradient, grad_loss = torch.randn(65, 4099).to(triton_device), torch.tensor(-0.3)
     found = backward(gradient, grad_loss.to(triton_device))
     torch.testing.assert_close(found, gradient * grad_loss, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rows", [4, 1024])
+def test_a_kept_graph_gives_its_gradient_again(rows):
+    x = torch.randn(rows, 256, requires_grad=True)
+    loss = center_loss(x, torch.zeros(rows, dtype=torch.int64), torch.zeros(2, 256))
+    scaled = [
+        torch.autograd.grad(3 * loss, x, retain_graph=keep)[0] for keep in (True, True, False)
+    ]
+    torch.testing.assert_close(scaled, 3 * [6 / rows * x.detach()])
