@@ -96,10 +96,9 @@ def _contest(
     name = f"ADoGT training step, {clips}{', bf16 autocast' * bf16}{_GRAPHS[graphs]}"
     lengths = partial(torch.full, (batch,), frames) if frames else partial(emodb_frames, batch)
     on_cpu = graphs is None
-    passes = 1 if batch > 32 and on_cpu else 3  # A stock step takes seconds there.
     entrants, device = partial(_entrants, lengths, bf16, graphs), "cpu" if on_cpu else "cuda"
     # A graph's memory is taken when it is captured, so a replay's peak would read as nothing.
-    return Contest(name, entrants, device, target, memory=on_cpu, passes=passes)
+    return Contest(name, entrants, device, target, memory=on_cpu)
 
 
 CASES: list[Case] = []  # Its ops have theirs, and tests/models compares the whole.
