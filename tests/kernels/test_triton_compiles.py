@@ -12,11 +12,12 @@ pytest.importorskip("triton")
 # The most bytes of registers that the largest tiles spill: on tensor cores, and in full float32.
 SPILLS = {
     "conv_forward": (16, 0),
+    "conv_weight_gradient": (16, 16),
     "conv_input_gradient": (128, 0),
     "lstm_forward": (16, 768),
     "lstm_backward": (192, 0),
 }
-MULTIPLYING = {"fusion_forward", "conv_weight_gradient", *SPILLS}
+MULTIPLYING = {"fusion_forward", "attention_forward", "attention_backward", *SPILLS}
 
 
 @pytest.mark.emulated
