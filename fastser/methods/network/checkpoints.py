@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +16,8 @@ from torch.optim import Optimizer
 
 from fastser.array_file import ArrayFile, Snapshot, checksum
 from fastser.data.audit import listen
+from fastser.data.pieces import Piece
+from fastser.data.recording import Recording
 from fastser.errors import InputError
 from fastser.features.extractor import get_extractor
 from fastser.methods.method import SPECTROGRAM, MethodSettings
@@ -139,12 +141,11 @@ def save_if_due(checkpoint: Checkpoint | None, state: Resumable, finished: bool 
 
 def identify_run(method: str, settings: MethodSettings, data: Dataset, seed: int) -> dict[str, Any]:
     """What makes a run the same run. Files count by their content, so a corpus may move."""
-    sounds = bytes.fromhex("".join(listen(data.paths)["sound"]))
     labels = {"training": data.labels, "validation": data.validation_labels, **data.domains}
     identity = dataclasses.asdict(settings) | {
         "method": method,
         "seed": seed,
-        "the audio's checksum": hashlib.sha256(sounds).hexdigest()[:_DIGITS],
+        "the audio's checksum": _audio_checksum(data.paths)[:_DIGITS],
         "the labels' checksum": checksum(labels)[:_DIGITS],
     }
     if folder := getattr(settings, "autoencoder", ""):
@@ -152,6 +153,20 @@ def identify_run(method: str, settings: MethodSettings, data: Dataset, seed: int
     if (features := getattr(settings, "features", SPECTROGRAM)) != SPECTROGRAM:
         identity["features"] = get_extractor(features).fingerprint
     return identity
+
+
+def _audio_checksum(clips: Sequence[Recording]) -> str:
+    """A piece counts by its recording's sound, which the audit already knows, and by its making."""
+    wholes = [clip.whole if isinstance(clip, Piece) else clip for clip in clips]
+    distinct = list(dict.fromkeys(wholes))
+    sounds = dict(zip(distinct, listen(distinct)["sound"], strict=True))
+    total = hashlib.sha256()
+    for clip, whole in zip(clips, wholes, strict=True):
+        total.update(bytes.fromhex(sounds[whole]))
+        if isinstance(clip, Piece):
+            span = clip.span
+            total.update(repr((*span[:3], span.telephone, clip.coded)).encode())
+    return total.hexdigest()
 
 
 def join_groups(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, np.ndarray]:

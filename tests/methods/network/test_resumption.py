@@ -2,6 +2,7 @@ import contextlib
 import errno
 import itertools
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,9 @@ import torch
 
 from fastser import Recognizer
 from fastser.array_file import Snapshot
+from fastser.data.pieces import Piece
+from fastser.data.recording import as_recordings
+from fastser.data.speech import Span
 from fastser.errors import InputError
 from fastser.methods.network import checkpoints as checkpoint_module
 from fastser.methods.network import trainer as trainer_module
@@ -85,6 +89,19 @@ def test_only_the_same_run_resumes_and_no_other_harms_its_checkpoint(corpus, tmp
 
     Recognizer("cnn", **TINY).fit(moved, checkpoints=folder).save(folder, overwrite=True)
     assert not file.exists()
+
+
+def test_a_piece_counts_by_its_sound_its_span_and_its_degradation(corpus):
+    first, second = as_recordings(corpus[:2])
+    piece = Piece(first.path, whole=first, span=Span(0, 1800, None, [1.0], False))
+    others = [
+        replace(piece, whole=second),
+        replace(piece, span=piece.span._replace(end=1801)),
+        replace(piece, coded=True),
+        piece.by_telephone(),
+        first,
+    ]
+    assert len({checkpoint_module._audio_checksum([each]) for each in [piece, *others]}) == 6
 
 
 def test_selection_repeats_no_step_of_any_of_its_runs(tables, tmp_path, monkeypatch):
