@@ -1,6 +1,7 @@
 """The training loop: a budget of steps, with checks on held-out source speakers."""
 
 import logging
+import math
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from pathlib import Path
@@ -54,6 +55,8 @@ from fastser.methods.network.store import ClipStore
 from fastser.models import ADoGT
 from fastser.ops.adadelta import FusedAdadelta
 from fastser.progress import progress_bar, track
+
+_WATCHED_CLIPS = 128
 
 logger = logging.getLogger(__name__)
 
@@ -195,7 +198,8 @@ class Trainer:
         pretraining = Pretraining(model.autoencoder, self.precision) if model.autoencoder else None
         self.state = TrainingState(model, objective, optimizer, pretraining)
         self._replica: nn.Module = model
-        self._held_out: list[Heard] | None = None
+        self._encoded: dict[range, list[Heard] | None] = {}
+        self._last_check: np.ndarray | None = None
         self._update = repeated(self.update, self.device) if self.slotted else self.update
         resume(checkpoint, self.state)
 
@@ -261,33 +265,45 @@ class Trainer:
         group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
 
     def validate(self) -> float:
-        """Return the UAR on the held-out speakers, and keep the best weights for early stopping."""
-        state = self.state
+        """Return the UAR on the held-out speakers, and keep the best weights for early stopping.
+
+        A check that decides nothing, and only shows the progress, takes a sample of their clips.
+        """
+        state, settings, held_out = self.state, self.settings, self.data.validation_clips
+        is_last = state.step == settings.steps
+        stride = 1 if is_last or settings.patience else math.ceil(len(held_out) / _WATCHED_CLIPS)
         loss = np.mean(state.losses.read()[max(state.validation_uars, default=0) :])
-        probabilities = self.predict_held_out()
+        probabilities = self._predict(held_out[::stride])
         if not np.isfinite(probabilities).all():
             raise diverged("the predictions are not finite", state.step)
-        score = uar(self.data.validation_labels, probabilities.argmax(1))
+        score = uar(self.data.validation_labels[::stride], probabilities.argmax(1))
         logger.debug("Step %d: loss %.3f, held-out UAR %.1f", state.step, loss, score)
         state.validation_uars[state.step] = score
         state.domain_accuracy.close_interval(state.step)
-        if self.settings.patience and state.best_step == state.step:
+        if is_last and not settings.patience:
+            self._last_check = probabilities
+        if settings.patience and state.best_step == state.step:
             weights = state.model.state_dict()
             state.best_weights = {name: weight.clone() for name, weight in weights.items()}
         return score
 
     def predict_held_out(self) -> np.ndarray:
         """(validation clips, classes) probabilities. Every process must call it."""
-        return np.concatenate(self.processes.gather(self._predict_held_out_share()))
+        known = self._last_check
+        return self._predict(self.data.validation_clips) if known is None else known
 
-    def _predict_held_out_share(self) -> np.ndarray:
-        held_out = self.data.validation_clips
-        if not (share := held_out[self.processes.share(len(held_out))]):
+    def _predict(self, clips: range) -> np.ndarray:
+        share = clips[self.processes.share(len(clips))]
+        return np.concatenate(self.processes.gather(self._predict_share(share)))
+
+    def _predict_share(self, share: range) -> np.ndarray:
+        if not share:
             return np.empty((0, self.data.num_classes))
         model = self.state.model
-        if self.state.step and not self._held_out:  # From the first step the autoencoder is fixed.
-            self._held_out = self.store.with_frozen_latents(share, model)
-        return predict_clips(model, self._held_out or map(self.store.clip, share))
+        # From the first step the autoencoder is fixed.
+        if self.state.step and share not in self._encoded:
+            self._encoded = {share: self.store.with_frozen_latents(share, model)}
+        return predict_clips(model, self._encoded.get(share) or map(self.store.clip, share))
 
     def _finished(self) -> bool:
         state = self.state

@@ -101,6 +101,18 @@ def test_only_early_stopping_goes_back_to_the_best_weights(
     assert [step for step, then in enumerate(seen, 1) if torch.equal(then, final)] == [kept]
 
 
+@pytest.mark.parametrize("patience", [0, 9])
+def test_each_check_that_counts_takes_every_held_out_clip(make_trainer, monkeypatch, patience):
+    monkeypatch.setattr(trainer_module, "_WATCHED_CLIPS", 2)
+    sizes = []
+    monkeypatch.setattr(trainer_module, "uar", lambda _, found: sizes.append(len(found)) or 0)
+    trainer = make_trainer(validate_every=1, patience=patience)
+    model, held_out = trainer.run().model, trainer.data.validation_clips
+    assert sizes == [len(held_out) if patience else 2] * 2 + [len(held_out)] and len(held_out) > 2
+    expected = trainer_module.predict_clips(model, map(trainer.store.clip, held_out))
+    np.testing.assert_allclose(trainer.predict_held_out(), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_nan_loss_names_its_step(device):
     losses = LossLog("the loss")
