@@ -18,9 +18,36 @@ if TYPE_CHECKING:
 
 Count = TypeVar("Count", int, np.ndarray)
 
-# The C library returns a block this large to the system. Single clips would stay in its heap.
-_BLOCK_BYTES = 40 << 20
 _ENCODED_AT_ONCE = 32
+
+
+class _Pile:
+    """Rows that arrive in parts, and end up in one tensor.
+
+    Touching fresh memory takes longer than computing a spectrogram. So on the host the parts go
+    straight into one buffer, which the C library enlarges without a copy.
+    """
+
+    def __init__(self, width: int, dtype: torch.dtype, device: torch.device) -> None:
+        self._parts = [torch.empty(0, width, dtype=dtype, device=device)]
+        self._buffer = bytearray()
+
+    def add(self, rows: torch.Tensor) -> None:
+        rows = rows.to(self._parts[0]).contiguous()
+        if rows.is_cpu:
+            self._buffer += rows.numpy().data
+        else:
+            self._parts.append(rows)
+
+    def add_blank(self, count: int) -> None:
+        self.add(self._parts[0].new_zeros(count, self._parts[0].shape[1]))
+
+    def joined(self, spare: int) -> torch.Tensor:
+        self.add_blank(spare)
+        if not self._buffer:
+            return torch.cat(self._parts)
+        like = self._parts[0]
+        return torch.frombuffer(self._buffer, dtype=like.dtype).view(-1, like.shape[1])
 
 
 class ClipStore:
@@ -56,35 +83,24 @@ class ClipStore:
         self.frames = np.empty(len(paths), np.int64)
         self.latent_means: list[torch.Tensor] = []
         self._scalers: Sequence[torch.Tensor | None] = [None] * len(paths)
-        kept: dict[int, Heard] = {}
-        loose, block_ends = [], budget - _BLOCK_BYTES
+        self._kept = np.zeros(len(paths), bool)
+        rows = _Pile(BINS, torch.float32, device)
+        latent = _Pile(encoder.width, torch.half, device) if encoder else None
         for clip, heard in enumerate(self._stream(paths)):
-            self.frames[clip] = len(heard.spec)
+            self.frames[clip] = frames = len(heard.spec)
             if heard.latent is not None:
                 self.latent_means.append(heard.latent.mean(0, dtype=torch.float32))
             if heard.nbytes <= budget:
-                budget -= heard.nbytes
-                kept[clip] = heard
-                loose.append(clip)
-            if loose and budget <= block_ends and device.type == "cpu":
-                block = Clips.from_list([kept[each].spec for each in loose])
-                for each, spec in zip(loose, block.split(), strict=True):
-                    kept[each] = kept[each]._replace(spec=spec)
-                loose, block_ends = [], budget - _BLOCK_BYTES
+                budget, self._kept[clip] = budget - heard.nbytes, True
+                rows.add(heard.spec)
+                if latent and heard.latent is not None:
+                    rows.add_blank(self._padded(frames) - frames)
+                    latent.add(heard.latent)
         self._room = budget
-        self._kept = np.isin(np.arange(len(paths)), list(kept))
         self._firsts = np.cumsum([0, *(self._padded(self.frames) * self._kept)])
         spare = 0 if self._kept.all() else stretches * self._padded(self._grain - 1 + span)
-        height = self._firsts[-1] + spare
-        self.rows = torch.empty(height, BINS, dtype=torch.float32, device=device)
-        self.latent = None
-        if encoder:
-            self.latent = self.rows.new_empty(
-                height // self._grain, encoder.width, dtype=torch.half
-            )
-        while kept:  # Each is freed as it moves.
-            clip, heard = kept.popitem()
-            self._put(self._firsts[clip], heard, 0, len(heard.spec))
+        self.rows = rows.joined(spare)
+        self.latent = latent.joined(spare // self._grain) if latent else None
 
     def scale_latents(self, scalers: Sequence[torch.Tensor]) -> None:
         """Give each clip its scaler, once."""

@@ -42,11 +42,11 @@ def test_any_budget_is_kept_and_gives_the_same_windows(paths, conditioning, budg
     assert store.rows[140:].nbytes <= budget
 
 
-@pytest.mark.parametrize("block_bytes", [1, 20_000])
-def test_gathering_clips_into_blocks_changes_nothing(paths, block_bytes, monkeypatch):
-    expected = ClipStore(paths, True, 100_000, CPU).rows
-    monkeypatch.setattr(store_module, "_BLOCK_BYTES", block_bytes)
-    assert torch.equal(ClipStore(paths, True, 100_000, CPU).rows, expected)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_clips_that_fit_lie_end_to_end(paths, device):
+    store = ClipStore(paths, True, 100_000, torch.device(device))
+    expected = torch.cat([read_spectrogram(paths[clip], True) for clip in (0, 1, 3)])
+    torch.testing.assert_close(store.rows.cpu(), expected, rtol=0, atol=1e-3 * (device != "cpu"))
 
 
 def test_frozen_latents_are_kept_only_where_they_fit_and_change_no_prediction(paths):
