@@ -40,14 +40,17 @@ def conv_transpose(clips: Clips, weight: Tensor, bias: Tensor, stride: int) -> C
     reach = weight.shape[-1] // 2
 
     def layer(images: Tensor) -> Tensor:
-        return F.conv_transpose2d(images, weight, bias, stride, (reach, reach), (stride - 1, 0))
+        return F.conv_transpose2d(images, weight, None, stride, (reach, reach), (stride - 1, 0))
 
     lengths = clips.lengths * stride
     if isinstance(clips, Slots):
-        return _on_slots(layer, clips, lengths)
-    heights = clips.lengths + reach
-    output = _on_tall_image(layer, clips, heights)
-    return Clips(take_rows(output, first_rows(heights) * stride, lengths), lengths)
+        spread: Clips = _on_slots(layer, clips, lengths)
+    else:
+        heights = clips.lengths + reach
+        output = _on_tall_image(layer, clips, heights)
+        spread = Clips(take_rows(output, first_rows(heights) * stride, lengths), lengths)
+    # Given the bias too, oneDNN takes up to ten times as long.
+    return spread.with_rows(spread.rows + bias.to(spread.rows.dtype))
 
 
 def output_size(size: Size, stride: int, pool: bool) -> Size:
