@@ -21,6 +21,7 @@ from fastser.data.decoding import report_problems
 from fastser.data.files import fidelity
 from fastser.data.recording import Recording, as_recordings
 from fastser.errors import InputError
+from fastser.ops.blas import serial_blas
 from fastser.provenance import code_digests, digest, package_versions
 
 SHORTEST_SECONDS = 0.1  # Enough for every method and extractor.
@@ -40,7 +41,8 @@ class Findings(msgspec.Struct):
 def listen(recordings: Recordings) -> pd.DataFrame:
     """Return a row per clip: its path, `Findings`, whether it is silent, and any problem."""
     listed = as_recordings(recordings)
-    clips = dict(process_cached(_examine, listed, _cache_name(), "Checking audio"))
+    with serial_blas():
+        clips = dict(process_cached(_examine, listed, _cache_name(), "Checking audio"))
     rows = []
     for _, clip in sorted(clips.items()):
         found = msgspec.msgpack.decode(clip.result, type=Findings) if clip.result else Findings()

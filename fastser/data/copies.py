@@ -7,8 +7,10 @@ band, which every codec and rate keeps.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
+import scipy
 
 from fastser.data.audio import SAMPLE_RATE
 
@@ -52,7 +54,7 @@ def sketch(waveform: np.ndarray) -> bytes | None:
     half = min(round(1.5 * spread * _HOP), _EXCERPT // 2)
     start = max(median - half, 0)
     excerpt = waveform[start : median + half]
-    phases = np.angle(np.fft.rfft(excerpt * np.hanning(len(excerpt)), _EXCERPT)[_PHASE_BINS])
+    phases = np.angle(scipy.fft.rfft(excerpt * _hann(len(excerpt)), _EXCERPT)[_PHASE_BINS])
     packed = levels / np.linalg.norm(levels), np.round(phases * 127 / np.pi)
     return np.array((np.log(spread), centre * _HOP - start, *packed), _SKETCH).tobytes()
 
@@ -96,13 +98,23 @@ def _look_alikes(spreads: np.ndarray, levels: np.ndarray) -> Iterator[tuple[int,
 
 def _band_energies(waveform: np.ndarray) -> np.ndarray:
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(waveform, _WINDOW), _WINDOW)[::_HOP]
-    hertz = np.fft.rfftfreq(_WINDOW, 1 / SAMPLE_RATE)
-    hertz = hertz[hertz < _HIGHEST_HZ]
-    bands = _triangles(np.sqrt(hertz), np.linspace(_LOWEST_HZ**0.5, _HIGHEST_HZ**0.5, _BANDS + 2))
-    window = np.hanning(_WINDOW).astype(np.float32)
+    window, bands = _filters()
     blocks = (frames[at : at + _FRAMES_AT_ONCE] for at in range(0, len(frames), _FRAMES_AT_ONCE))
-    spectra = (np.fft.rfft(block * window)[:, : len(hertz)] for block in blocks)
-    return np.concatenate([np.abs(each).astype(float) ** 2 @ bands.T for each in spectra])
+    spectra = (scipy.fft.rfft(block * window)[:, : len(bands)] for block in blocks)
+    return np.concatenate([np.square(np.abs(each), dtype=float) @ bands for each in spectra])
+
+
+@cache
+def _filters() -> tuple[np.ndarray, np.ndarray]:
+    """The window, and the (bins, bands) weights."""
+    hertz = np.fft.rfftfreq(_WINDOW, 1 / SAMPLE_RATE)
+    edges = np.linspace(_LOWEST_HZ**0.5, _HIGHEST_HZ**0.5, _BANDS + 2)
+    return _hann(_WINDOW), _triangles(np.sqrt(hertz[hertz < _HIGHEST_HZ]), edges).T
+
+
+def _hann(length: int) -> np.ndarray:
+    """`np.hanning` in float32, whose sine is several times faster."""
+    return np.sin(np.arange(length, dtype=np.float32) * (np.pi / max(length - 1, 1))) ** 2
 
 
 def _triangles(points: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from fastser.data.recording import Recording, as_recordings
 from fastser.data.samples import Samples
 from fastser.data.speech import Span, find_speech
 from fastser.data.telephone import to_telephone_band
+from fastser.ops.blas import serial_blas
 from fastser.provenance import code_digests, digest, package_versions
 from fastser.text import printable
 
@@ -86,7 +87,9 @@ def find_pieces(recordings: Sequence[Recording]) -> list[Decoded[list[Piece]]]:
     """Return each recording's pieces, or its problem."""
     name, found = f"speech/{_software()}", {}
     work = process_cached(_spans, recordings, name, "Finding speech", process=process_samples)
-    for place, clip in work:
+    with serial_blas():  # Its idle threads would spin, and stall ours and then a network's.
+        clips = list(work)
+    for place, clip in clips:
         whole = recordings[place]
         spans = msgspec.msgpack.decode(clip.result, type=list[Span]) if clip.result else []
         pieces = [Piece(whole.path, whole=whole, span=span) for span in spans]

@@ -1,6 +1,9 @@
 """The telephone's band: whether speech is confined to it, and speech as if it were."""
 
+from functools import cache
+
 import numpy as np
+import scipy
 
 from fastser.data.audio import SAMPLE_RATE
 
@@ -25,6 +28,11 @@ def is_telephone_band(spectra: np.ndarray) -> bool:
 def to_telephone_band(waveform: np.ndarray) -> np.ndarray:
     """Keep 300 to 3400 Hz. Speech from a telephone gets it too, so that all lines sound alike."""
     size = 1 << (len(waveform) + len(WINDOW)).bit_length()
-    response = np.interp(np.fft.rfftfreq(size, 1 / SAMPLE_RATE), _EDGES, (0, 1, 1, 0))
-    spectrum = np.fft.rfft(waveform, size) * response.astype(waveform.dtype)
-    return np.fft.irfft(spectrum, size)[: len(waveform)].astype(waveform.dtype, copy=False)
+    spectrum = scipy.fft.rfft(waveform, size)
+    spectrum *= _response(size)
+    return scipy.fft.irfft(spectrum, size)[: len(waveform)]
+
+
+@cache
+def _response(size: int) -> np.ndarray:
+    return np.interp(np.fft.rfftfreq(size, 1 / SAMPLE_RATE), _EDGES, (0, 1, 1, 0)).astype("f")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 FRAME = 512
@@ -47,8 +48,7 @@ class VoiceDetector:
         frames = sliding_window_view(samples, CONTEXT + FRAME)[::FRAME]
         frames = np.hstack([frames, frames[:, -2 : -2 - CONTEXT : -1]])
         windows = sliding_window_view(frames, _WINDOW, axis=1)[:, ::HOP]
-        rows = np.abs(np.fft.rfft(windows * network.window)).reshape(len(frames), -1)
-        rows = rows.astype(np.float32, copy=False)  # NumPy 1 transforms in float64.
+        rows = np.abs(scipy.fft.rfft(windows * network.window)).reshape(len(frames), -1)
         for weight, bias in network.layers:
             rows = np.maximum(rows @ weight + bias, 0)
         hidden = np.empty((len(frames), 1, self._state.shape[1]), np.float32)

@@ -2,15 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 
 import numpy as np
 
 from fastser.data.decoding import Decoded, report_problems
 from fastser.data.pieces import Piece, find_pieces
 from fastser.data.recording import Recording, holding
-from fastser.methods.method import Method, is_network
-from fastser.ops.blas import serial_blas
+from fastser.methods.method import Method
 
 NO_SPEECH = "no speech"
 
@@ -30,9 +28,7 @@ def predict_pieces(
     broken = False
     for group in _groups(recordings):
         with holding(group):
-            # Afterwards the idle threads of NumPy's BLAS would spin, and stall a network's own.
-            with serial_blas() if is_network(method.name) else nullcontext():
-                found = find_pieces(group)
+            found = find_pieces(group)
             clips += found
             if broken := broken or any(clip.problem for clip in found):
                 continue

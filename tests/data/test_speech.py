@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.degradations import DEGRADATIONS, RATE, between_noise, call, non_speech
+from fastser.data.coding import as_if_coded
 from fastser.data.pieces import find_pieces, speech_table, with_degraded_copies
 from fastser.data.samples import Samples
 from fastser.data.sources import gather_audio
@@ -161,3 +163,10 @@ def test_degraded_copies_keep_their_labels_and_differ_in_sound_and_in_the_cache(
     assert list(table["label"]) == [3] * 3 and len({p.key for p in table["recording"]}) == 3
     for copy in copies:
         assert 0.5 < np.corrcoef(plain, copy)[0, 1] < 0.999
+
+
+@pytest.mark.parametrize("length", [2560, 9001])
+def test_coding_that_drops_nothing_gives_the_sound_back(length):
+    lenient = SimpleNamespace(uniform=lambda low, _: 0 if low < 1 else 400, integers=max)
+    waveform = voice()[:length].astype(np.float32)
+    np.testing.assert_allclose(as_if_coded(waveform, lenient), waveform, atol=1e-6)
