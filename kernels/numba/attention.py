@@ -20,7 +20,7 @@ from fastser.kernels.numba.jit import inline, kernel
 from fastser.kernels.numba.simd import LANES, largest, load, splat, store, total, where
 from fastser.kernels.numba.streams import prefetch
 from fastser.kernels.numba.threads import run_parallel
-from fastser.kernels.numba.tiles import WIDTH, multiply, pack, pack_transposed, whole_panels
+from fastser.kernels.numba.tiles import WIDTH, multiply_tall, pack, pack_transposed, whole_panels
 
 BLOCK = 96
 QUERY, KEY, VALUE = range(3)
@@ -72,7 +72,7 @@ def _fetch(rows: Any, first: int, end: int, head: int) -> None:
 def _weigh(weights: Any, queries: Any, keys: Any, steps: int) -> None:
     """The softmax of the scaled scores; zero from `steps` to the end of its vector."""
     count, width = queries.shape
-    multiply(weights, queries, keys, count, width, steps, False)
+    multiply_tall(weights, queries, keys, count, width, steps, False)
     for row in range(count):
         for step in range(steps, whole_panels(steps)):
             weights[row, step] = -np.inf
@@ -114,7 +114,7 @@ def _attend_head(first: int, end: int, head: int, output: Any, projected: Any, r
         count = min(BLOCK, end - top)
         _weigh(weights, projected[top : top + count, QUERY, head], keys, end - first)
         _fetch(output, top, top + count, head)
-        multiply(mixed, weights, values, count, end - first, width, False)
+        multiply_tall(mixed, weights, values, count, end - first, width, False)
         _unpack(output[top : top + count, 0, head], mixed)
 
 
@@ -144,15 +144,15 @@ def _undo_head(
         d_output = upstream[top : top + count, 0, head]
         _fetch(upstream, top, top + count, head)
         _weigh(weights, queries, keys, steps)
-        multiply(d_scores, d_output, values, count, width, steps, False)
+        multiply_tall(d_scores, d_output, values, count, width, steps, False)
         _softmax_backward(d_scores, weights, count, steps, 1 / np.sqrt(width))
         _fetch(gradient, top, top + count, head)
         pack(right, d_output)
-        multiply(sums[VALUE], weights.T, right, steps, count, width, later)
+        multiply_tall(sums[VALUE], weights.T, right, steps, count, width, later)
         pack(right, queries)
-        multiply(sums[KEY], d_scores.T, right, steps, count, width, later)
+        multiply_tall(sums[KEY], d_scores.T, right, steps, count, width, later)
         pack(right, projected[first:end, KEY, head])
-        multiply(sums[QUERY, top - first :], d_scores, right, count, steps, width, False)
+        multiply_tall(sums[QUERY, top - first :], d_scores, right, count, steps, width, False)
     for part in range(3):
         _unpack(gradient[first:end, part, head], sums[part])
 
