@@ -49,17 +49,15 @@ def find_speech(samples: Samples) -> list[Span]:
     """List the spans of speech by their start. The recording's gain makes no difference."""
     tracks = np.eye(samples.channels)
     powers = np.stack([_power(samples, track) for track in tracks])
-    apart = _take_turns(powers)
+    apart = len(tracks) > 1 and _take_turns(powers)
     if len(tracks) > 1 and not apart:
         tracks = _strongest_mix(samples)[None]
         powers = _power(samples, tracks[0])[None]
 
-    spans, envelopes = [], _envelopes(powers)
-    voices = [_voice(samples, *each) for each in zip(tracks, powers, strict=True)]
-    # Only talk counts: a dead or hissing channel is at its own peak all the time.
-    loudest = (envelopes * list(map(_talking, voices, powers))).max(axis=0)
+    spans, voices = [], [_voice(samples, *each) for each in zip(tracks, powers, strict=True)]
+    if apart:
+        _silence_leaks(voices, powers)
     for channel, (track, power, voice) in enumerate(zip(tracks, powers, voices, strict=True)):
-        voice[envelopes[channel] < _FAINT * loudest] = 0  # Another's, leaking in.
         for first, last in _utterances(voice, power):
             waveform = samples.mix(first * FRAME, last * FRAME, track)
             spans += _span(waveform, first * FRAME, channel if apart else None, track.tolist())
@@ -174,6 +172,15 @@ def _take_turns(powers: np.ndarray) -> bool:
         if high > _SWING * np.quantile(balance[other >= _FAINT], 0.1):
             return True
     return False
+
+
+def _silence_leaks(voices: list[np.ndarray], powers: np.ndarray) -> None:
+    """Clear each channel's voice where it is only another's, leaking in."""
+    envelopes = _envelopes(powers)
+    # Only talk counts: a dead or hissing channel is at its own peak all the time.
+    loudest = (envelopes * list(map(_talking, voices, powers))).max(axis=0)
+    for voice, envelope in zip(voices, envelopes, strict=True):
+        voice[envelope < _FAINT * loudest] = 0
 
 
 def _strongest_mix(samples: Samples) -> np.ndarray:
