@@ -18,9 +18,9 @@ from fastser.features.speech_encoder import SpeechEncoder
 from fastser.features.table import is_feature_table
 from fastser.methods.linear.base import FeatureMethod, Linear
 from fastser.methods.method import SPECTROGRAM, Method
-from fastser.methods.network.front_end import MAX_FRAMES, conditioned
+from fastser.methods.network.front_end import conditioned
 from fastser.methods.network.method import NetworkMethod
-from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, spectrogram
+from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, PAPER_FRAMES, spectrogram
 from fastser.recognizer import traced_speech
 from fastser.storage import atomic_file, require_writable
 
@@ -28,7 +28,7 @@ from fastser.storage import atomic_file, require_writable
 class _Network(nn.Module):
     """Scores rows of samples with one of ADoGT's variants."""
 
-    longest = N_FFT + (MAX_FRAMES - 1) * HOP_LENGTH
+    longest = N_FFT + (PAPER_FRAMES - 1) * HOP_LENGTH
     always_narrow = False
 
     def __init__(self, method: NetworkMethod) -> None:

@@ -15,12 +15,11 @@ from fastser.data.recording import Recording, as_recordings
 from fastser.errors import InputError
 from fastser.models import MIN_FRAMES
 from fastser.models.images import FRAMES_PER_STEP
-from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, spectrogram
+from fastser.ops.spectrogram import HOP_LENGTH, N_FFT, PAPER_FRAMES, spectrogram
 
 if TYPE_CHECKING:
     from fastser.methods.network.encoder_frames import EncoderFrames
 
-MAX_FRAMES = 700
 MIN_SAMPLES = N_FFT + (MIN_FRAMES - 1) * HOP_LENGTH
 _DECIBEL = math.log(10) / 20
 _SILENCE = 30 * _DECIBEL
@@ -75,9 +74,9 @@ def stream_clips(
 
 def covering_windows(frames: int) -> list[slice]:
     """The fewest windows that cover a clip. They overlap evenly, so none is a scrap."""
-    hops = (frames - 1) // MAX_FRAMES
-    starts = [0, *(hop * (frames - MAX_FRAMES) // hops for hop in range(1, hops + 1))]
-    return [slice(start, start + MAX_FRAMES) for start in starts]
+    hops = (frames - 1) // PAPER_FRAMES
+    starts = [0, *(hop * (frames - PAPER_FRAMES) // hops for hop in range(1, hops + 1))]
+    return [slice(start, start + PAPER_FRAMES) for start in starts]
 
 
 def _waveforms(paths: Recordings, description: str) -> Iterator[np.ndarray]:

@@ -29,10 +29,11 @@ from fastser.methods.network.checkpoints import (
     take_group,
     write_autoencoder,
 )
-from fastser.methods.network.front_end import MAX_FRAMES, covering_windows, stream_clips
+from fastser.methods.network.front_end import covering_windows, stream_clips
 from fastser.methods.network.monitoring import LossLog
 from fastser.methods.network.runtime import autocast, choose_precision, is_graphed, repeated, seeded
 from fastser.models import Autoencoder
+from fastser.ops.spectrogram import PAPER_FRAMES
 from fastser.storage import occupied, output_folder
 from fastser.version import __version__
 
@@ -135,7 +136,7 @@ def pretrain(
 
 def _as_batch(windows: list[Tensor], device: torch.device) -> Clips:
     clips = Clips.from_list(windows).to(device)
-    return clips.slotted(MAX_FRAMES) if prefers_slots(device) else clips
+    return clips.slotted(PAPER_FRAMES) if prefers_slots(device) else clips
 
 
 def _stream(

@@ -8,10 +8,11 @@ import torch
 
 from fastser.clips import Clips
 from fastser.data.audio import AudioPath
-from fastser.methods.network.front_end import MAX_FRAMES, Heard, stream_clips
+from fastser.methods.network.front_end import Heard, stream_clips
 from fastser.models import ADoGT
 from fastser.models.autoencoder import LATENT_WIDTH
 from fastser.models.images import BINS, FRAMES_PER_STEP
+from fastser.ops.spectrogram import PAPER_FRAMES
 
 if TYPE_CHECKING:
     from fastser.methods.network.encoder_frames import EncoderFrames
@@ -123,7 +124,7 @@ class ClipStore:
     def with_frozen_latents(self, clips: Sequence[int], model: ADoGT) -> list[Heard] | None:
         """Those clips with the autoencoder's output, if that is worth keeping and there is room."""
         frames = self.frames[clips]
-        whole = self._kept[clips].all() and frames.max() <= MAX_FRAMES
+        whole = self._kept[clips].all() and frames.max() <= PAPER_FRAMES
         size = frames.sum() // FRAMES_PER_STEP * LATENT_WIDTH * self.rows.itemsize
         if not (whole and size <= self._room and self.rows.is_cpu and model.autoencoder):
             return None
