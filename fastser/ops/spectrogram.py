@@ -178,20 +178,20 @@ def _front_end(
     waves = as_waves(audio)
     lengths = as_lengths(given_lengths, waves)
     window = _window_for(waves[0])
-    widest = count_frames(max([wave.shape[-1] for wave in waves]), N_FFT, analysis)
-    frames = _padded_to_paper(widest) if max_frames == "auto" else max_frames and int(max_frames)
+    widest: Any = count_frames(max([wave.shape[-1] for wave in waves]), N_FFT, analysis)
+    # In a trace a size is a tensor, and `max` or `min` would fix the example's choice for good.
+    tracing = torch.jit.is_tracing()
+    if max_frames == "auto":
+        frames = widest.clamp(min=PAPER_FRAMES) if tracing else max(widest, PAPER_FRAMES)
+    else:
+        frames = max_frames and int(max_frames)
     spec = analyse(waves, window, analysis, None, lengths, frames)
     if is_readable(spec):
         _check_finite(spec)
-    most = min(widest, spec.shape[1])
+    most = widest.clamp(max=spec.shape[1]) if tracing else min(widest, spec.shape[1])
     if lengths is None:
         return spec, torch.full(spec.shape[:1], most, device="cpu")
     return spec, count_frames(lengths, N_FFT, analysis).clamp(0, most)
-
-
-def _padded_to_paper(frames: Any) -> int:
-    """In a trace a size is a tensor, and `max` would fix the example's choice for good."""
-    return frames.clamp(min=PAPER_FRAMES) if torch.jit.is_tracing() else max(frames, PAPER_FRAMES)
 
 
 def _on_cupy_stream(

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fastser.lengths import is_traced
+
 Count = TypeVar("Count", int, Tensor)
 
 
@@ -66,7 +68,7 @@ def spectrogram(
         and torch.jit.is_tracing()
         and torch.onnx.is_in_onnx_export()
     ):
-        spec = _magnitudes(padded, window, analysis.hop_length)[:, :frames]
+        spec = _magnitudes(padded, window, analysis.hop_length)
     else:
         spec = torch.stft(
             padded,
@@ -76,7 +78,9 @@ def spectrogram(
             center=False,
             onesided=analysis.onesided,
             return_complex=True,
-        ).mT[:, :frames]
+        ).mT
+    traced = is_traced()  # A graph must serve lengths on both sides of `frames`.
+    spec = spec if traced else spec[:, :frames]
     if analysis.power is not None:
         spec = spec.abs() if analysis.power == 1 else spec.abs().pow(analysis.power)
     if filterbank is not None:
@@ -87,7 +91,8 @@ def spectrogram(
         valid = count_frames(lengths, n_fft, analysis)
         past_end = torch.arange(spec.shape[1], device=spec.device) >= valid[:, None]
         spec = spec.masked_fill(past_end[..., None], 0)
-    return F.pad(spec, (0, 0, 0, frames - spec.shape[1])) if spec.shape[1] < frames else spec
+    missing = frames - spec.shape[1]
+    return F.pad(spec, (0, 0, 0, missing)) if traced or missing else spec
 
 
 def _magnitudes(waves: Tensor, window: Tensor, hop_length: int) -> Tensor:

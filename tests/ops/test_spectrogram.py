@@ -214,6 +214,20 @@ def test_the_module_compiles_to_one_graph_and_exports_standard_operators():
     assert_near(exported.module()(waves, lengths.flip(0))[0], module(waves, lengths.flip(0))[0])
 
 
+@pytest.mark.new_torch
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("max_frames", ["auto", 100])
+@pytest.mark.parametrize("samples", [2000, 95_000])
+def test_a_graph_serves_lengths_on_both_sides_of_the_padding(max_frames, samples):
+    module, example = fastser.nn.Spectrogram("power", max_frames), (noise(2, samples),)
+    exported = torch.export.export(module, example, dynamic_shapes=({1: torch.export.Dim.AUTO},))
+    for graph in (exported.module(), torch.jit.trace(module, example)):
+        for waves in (noise(2, 900), noise(2, 91_000)):
+            (spec, frames), expected = graph(waves), module(waves)
+            assert_near(spec, expected[0])
+            assert torch.equal(frames, expected[1])
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_function_transforms_and_tracing_see_plain_pytorch():
     waves = noise(2, 900)
