@@ -144,6 +144,22 @@ def test_what_cannot_be_captured_is_said_once_and_runs(graph_device, replays, ca
     assert caplog.text.count("cannot be captured") == 1 and not replays
 
 
+@pytest.mark.gpu
+def test_cudnns_dropout_stays_out_of_graphs_since_a_new_seed_moves_its_state(caplog):
+    x = torch.randn(20, 4, 16, device="cuda")
+    model = fastser.graphed(nn.LSTM(16, 32, 2, dropout=0.5).cuda(), x)
+
+    def two_steps():
+        torch.manual_seed(1)
+        outputs = [model(x)[0] for _ in range(2)]
+        sum(outputs).sum().backward()
+        return outputs
+
+    _, first, again = (two_steps() for _ in range(3))
+    torch.testing.assert_close(first, again)
+    assert not torch.equal(*first) and caplog.text.count("cannot be captured") == 1
+
+
 def test_on_the_cpu_it_is_the_model_itself():
     model = Small()
     assert fastser.graphed(model, torch.zeros(5, 3)) is model and "forward" not in vars(model)
