@@ -150,6 +150,14 @@ def test_bad_input_is_named(position, value, message):
         center_loss(*arguments)
 
 
+def test_triton_takes_thousands_of_rows(triton_device):
+    x, labels, centers = torch.randn(2100, 9), torch.randint(-1, 2, (2100,)), torch.randn(2, 9)
+    with fastser.use_backend("triton"):
+        found = center_statistics(*(tensor.to(triton_device) for tensor in (x, labels, centers)))
+    expected = center_statistics(x, labels, centers)
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-3, check_device=False)
+
+
 def test_triton_scales_a_large_gradient(triton_device):
     from fastser.kernels.triton.center_loss import backward
 
