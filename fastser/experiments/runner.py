@@ -4,8 +4,10 @@ import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from logging.handlers import QueueHandler
 from pathlib import Path
 from platform import python_version
+from queue import SimpleQueue
 
 import joblib
 import pandas as pd
@@ -34,6 +36,7 @@ from fastser.storage import output_folder
 from fastser.version import __version__
 
 logger = logging.getLogger(__name__)
+_worker_log: SimpleQueue[logging.LogRecord] = SimpleQueue()
 
 
 def run_experiment(
@@ -138,15 +141,22 @@ def _run_cells(cells: Mapping[str, Cell], jobs: int | None) -> Iterator[tuple[st
         _fill_feature_cache(cells.values())
     setup = {"initializer": _start_worker, "initargs": (os.getpid(),)}
     parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, **setup)
-    yield from parallel(joblib.delayed(_work)(*item) for item in cells.items())
+    done = parallel(joblib.delayed(_work)(*item) for item in cells.items())
+    for key, outcome, records in done:
+        for record in records:
+            logging.getLogger(record.name).log(record.levelno, record.message)
+        yield key, outcome
 
 
-def _work(key: str, cell: Cell) -> tuple[str, Outcome]:
-    return key, run_cell(cell)
+def _work(key: str, cell: Cell) -> tuple[str, Outcome, list[logging.LogRecord]]:
+    outcome = run_cell(cell)
+    return key, outcome, [_worker_log.get() for _ in range(_worker_log.qsize())]
 
 
 def _start_worker(parent: int) -> None:
-    console.quiet = True  # A worker's progress bars would garble the parent's.
+    """Only the parent shows progress and warnings, and so each just once."""
+    console.quiet = True
+    logging.getLogger("fastser").addHandler(QueueHandler(_worker_log))
     end_with_parent(parent)
 
 

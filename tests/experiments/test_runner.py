@@ -1,9 +1,11 @@
 import json
+import logging
 import shutil
 
 import joblib
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyClassifier
 
 import fastser
 from fastser import InputError
@@ -214,6 +216,16 @@ def test_worker_processes_give_the_same_results_and_the_parent_saves_them(
     parallel = evaluate(clips, ["svm"], jobs=2, out=tmp_path)
     pd.testing.assert_frame_equal(parallel, evaluate(clips, ["svm"]))
     assert len(saved) == 3
+
+
+def test_a_workers_warnings_go_through_the_parents_logging(clips, caplog, capfd):
+    class Wary(DummyClassifier):
+        def fit(self, X, y):
+            logging.getLogger("fastser.methods").warning("Only %d%% sure", 50)
+            return super().fit(X, y)
+
+    evaluate(clips, [Wary()], jobs=2)
+    assert caplog.messages.count("Only 50% sure") == 3 and "sure" not in capfd.readouterr().err
 
 
 def test_cells_run_on_a_dask_cluster(clips, tmp_path, monkeypatch):
