@@ -93,6 +93,7 @@ def recording(tape, launches=True):
             if launches:
                 run(self, *args, **kwargs)
 
+    import_module("torch._dynamo")  # Imported below, it would keep the false `is_cpu` for good.
     with pytest.MonkeyPatch.context() as patch, torch.random.fork_rng(devices=[]), tape:
         patch.setattr(executor, "__call__", note)
         # Checks that cost nothing on the host are passed over on a card.

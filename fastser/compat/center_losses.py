@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fastser.errors import InputError
-from fastser.ops.center_loss import UNLABELLED, center_statistics, check_arguments, move_centers
+from fastser.ops.center_loss import center_statistics, check_arguments, move_centers
 
 _LEAST, _MOST = 1e-12, 1e12  # Zhou's bounds on a squared distance.
 
@@ -31,18 +31,34 @@ class ZhouCenterLoss(nn.Module):
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
         """x is (B, feat_dim) and labels (B,). Returns a scalar."""
-        centers = self.centers.detach()
-        classes = labels.long().clamp(0, self.num_classes - 1)
-        check_arguments(x, classes, centers)
-        distances = torch.linalg.vector_norm(x.detach() - centers[classes], dim=1).square()
-        distances = distances.where(classes == labels, 0)
-        clamped = (distances < _LEAST) | (distances > _MOST)
+        labels = labels.long()
+        check_arguments(x, labels, self.centers)
+        dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+        return _ClampedDistances.apply(x, labels, self.centers.to(dtype))
 
-        mean, sums, counts = center_statistics(x, classes.masked_fill(clamped, UNLABELLED), centers)
-        constant = distances.clamp(_LEAST, _MOST).where(clamped, 0).sum()
-        zero_with_centre_gradient = ((centers - self.centers) * sums).sum() * 2
-        total = mean * counts.sum() + constant + zero_with_centre_gradient
-        return total / x.shape[0] + (self.num_classes - 1) * _LEAST
+
+class _ClampedDistances(torch.autograd.Function):
+    """Zhou's loss from each row's own centre alone. The kernel has no row's distance to clamp."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
+        classes = labels.clamp(0, len(centers) - 1)
+        to_center = centers.index_select(0, classes).sub_(x)
+        distances = torch.linalg.vector_norm(to_center, dim=1).square_().mul_(classes == labels)
+        clamped = distances.clamp(_LEAST, _MOST)
+        ctx.save_for_backward(x, centers, to_center, classes, clamped == distances)
+        return clamped.mean() + (len(centers) - 1) * _LEAST
+
+    @staticmethod
+    def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor, None, Tensor]:
+        x, centers, to_center, classes, unclamped = ctx.saved_tensors
+        if torch.is_grad_enabled():  # For second derivatives.
+            to_center = centers[classes] - x
+        scale = -2 / max(len(classes), 1)
+        grad_x = to_center * (unclamped * (grad_loss * scale))[:, None]
+        # Unlike `index_add_`, this sum by class repeats bit for bit on a GPU.
+        sums = torch.ops.aten.embedding_dense_backward(grad_x, classes, len(centers), -1, False)
+        return grad_x, None, sums.neg_()
 
 
 class JxguCenterLoss(nn.Module):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from examples.stock_modules import CenterLoss as StockCenterLoss
+from fastser import graphed
 from fastser.compat import JxguCenterLoss, ZhouCenterLoss
 
 Zhou = partial(ZhouCenterLoss, use_gpu=False)
@@ -52,6 +53,34 @@ def test_zhou_matches_the_masked_matrix_with_its_clamp(rows, classes, width, see
         loss = center(x, torch.randint(-2, classes + 1, (rows,)))
         results.append((loss, *torch.autograd.grad(loss, (x, center.centers))))
     torch.testing.assert_close(*results, rtol=1e-9, atol=1e-13)
+
+
+def test_zhou_has_second_derivatives():
+    center, labels = Zhou(3, 2).double(), torch.tensor([0, 2, -1, 2])
+
+    def loss(x, centers):
+        return torch.func.functional_call(center, {"centers": centers}, (x, labels))
+
+    x = torch.randn(4, 2, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(loss, (x, center.centers))
+
+
+@pytest.mark.parametrize("rows", [48, 5000])
+def test_zhou_gives_the_same_gradients_in_a_graph(graph_device, replays, rows):
+    center = Zhou(4, 37).to(graph_device)
+    x = torch.randn(rows, 37, device=graph_device, requires_grad=True)
+    labels = torch.randint(-1, 5, (rows,), device=graph_device)
+
+    def results(module):
+        loss = module(x, labels)
+        return loss.clone(), *torch.autograd.grad(loss, (x, module.centers))
+
+    stock = StockCenterLoss(4, 37, use_gpu=False).to(graph_device)
+    stock.load_state_dict(center.state_dict())
+    eager = results(center)
+    torch.testing.assert_close(eager, results(stock), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(results(graphed(center, x, labels)), eager, rtol=0, atol=0)
+    assert replays
 
 
 def test_jxgu_takes_float_labels_and_flattens_features():
