@@ -18,6 +18,7 @@ SHORT = {"steps": 300, "batch_size": 16, "unlabelled_batch_size": 8, "autoencode
 TRIALS = {
     "defaults": (BOTH, {}),
     "short": (BOTH, SHORT),
+    "whole clips": (BOTH, SHORT | {"whole_clips": True}),
     "no conditioning": (BOTH, SHORT | {"conditioning": False}),
     "no augmentation": (BOTH, SHORT | {"window": 700, "tempo": 0, "warp": 0}),
     "the best check's weights": (BOTH, SHORT | {"patience": 12}),
