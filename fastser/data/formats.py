@@ -168,7 +168,7 @@ def _container(stream: BinaryIO, **options: str) -> Iterator["av.container.Input
     stream.seek(0)
     options["format_whitelist"] = f"{_STATE_A_LENGTH},{_STATE_NONE}"
     try:
-        with av.open(stream, "r", container_options=options, metadata_errors="ignore") as container:
+        with av.open(stream, "r", container_options=options) as container:
             if not container.streams.audio:
                 raise InputError("has no sound track")
             yield container
@@ -221,19 +221,8 @@ def _frames(container: "av.container.InputContainer") -> Iterator["av.AudioFrame
             try:
                 yield from audio.decode(packet)
             except (av.InvalidDataError, av.error.PatchWelcomeError):
-                if audio.codec_context.name.startswith("amr"):
-                    yield _pause(audio.rate, packet)
-                elif reader != "mp3":  # An MP3 may hold tags between its frames.
+                if reader != "mp3":  # An MP3 may hold tags between its frames.
                     raise
     promised = (container.duration or 0) / av.time_base
     if reader in _STATE_A_LENGTH.split(",") and promised > reached + _CONTAINER_SLACK_SECONDS:
         raise InputError(f"cut short: its header promises {promised:.2f} s, and less is there")
-
-
-def _pause(rate: int, packet: "av.Packet") -> "av.AudioFrame":
-    """A telephone sends no speech frames while its talker is silent, and FFmpeg fails on those."""
-    import av
-
-    frame = av.AudioFrame.from_ndarray(np.zeros((1, rate // 50), np.float32), "fltp", "mono")
-    frame.rate, frame.pts, frame.time_base = rate, packet.pts, packet.time_base
-    return frame

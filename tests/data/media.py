@@ -16,8 +16,8 @@ CODECS = {
     "wav": ("wav", "g722", 16000),
     "wv": ("wv", "wavpack", 16000),
 }
-# Two seconds of AMR: one of speech frames, then what a telephone sends during a pause.
-AMR = b"#!AMR\n" + (b"\x3c" + bytes(range(31))) * 50 + b"\x44" + bytes(5) + b"\x7c" * 49
+# A second of speech frames in AMR.
+AMR = b"#!AMR\n" + (b"\x3c" + bytes(range(31))) * 50
 
 
 class Pipe(io.BytesIO):

@@ -36,11 +36,25 @@ def test_what_libsndfile_cannot_read_is_decoded_whatever_its_name(tmp_path, capf
     assert capfd.readouterr().err == ""
 
 
-def test_a_pause_in_amr_keeps_its_length(tmp_path):
-    (tmp_path / "a.amr").write_bytes(AMR)
+def test_a_tag_that_is_not_utf_8_is_no_fault(tmp_path):
+    clean = encode(io.BytesIO(), *CODECS["m4a"]).getvalue()
+    assert clean.count(b"SoundHandler") == 1
+    (tmp_path / "clean.m4a").write_bytes(clean)
+    (tmp_path / "a.m4a").write_bytes(
+        clean.replace(b"SoundHandler", "Tonspur Köln".encode("cp1252"))
+    )
+    assert np.array_equal(read_audio(tmp_path / "a.m4a"), read_audio(tmp_path / "clean.m4a"))
+
+
+@pytest.mark.parametrize("first", [b"\x7c", b"\x44" + bytes(5)], ids=["no data", "comfort noise"])
+def test_a_pause_in_amr_keeps_its_length(tmp_path, first):
+    """A telephone sends no speech frames while its talker is silent."""
+    (tmp_path / "a.amr").write_bytes(AMR + first + b"\x7c" * 49 + AMR.removeprefix(b"#!AMR\n"))
     waveform = read_audio(tmp_path / "a.amr")
-    assert len(waveform) == 32000
-    assert np.abs(waveform[17000:]).max() < 1e-6 < np.abs(waveform[:16000]).max()
+    assert len(waveform) == 48000
+    assert min(waveform[:16000].std(), waveform[32000:].std()) > 0.01
+    if first == b"\x7c":
+        assert waveform[28000:31000].std() < 1e-4
 
 
 def test_a_film_may_outlast_its_sound(tmp_path):
