@@ -36,7 +36,7 @@ def sweep(rate, seconds=6):
 def encode(target, container, codec, rate, seconds=6, video_seconds=0, **options):
     with av.open(target, "w", format=container, options=options) as output:
         audio = output.add_stream(codec, rate=rate, layout="mono")
-        audio.bit_rate = 48000
+        audio.codec_context.bit_rate = 48000
         if video_seconds:
             video = output.add_stream("mpeg4", rate=2, width=16, height=16)
             black = np.zeros((16, 16, 3), np.uint8)
