@@ -44,18 +44,21 @@ class _ClampedDistances(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, labels: Tensor, centers: Tensor) -> Tensor:
         classes = labels.clamp(0, len(centers) - 1)
         to_center = centers.index_select(0, classes).sub_(x)
-        distances = torch.linalg.vector_norm(to_center, dim=1).square_().mul_(classes == labels)
-        clamped = distances.clamp(_LEAST, _MOST)
-        ctx.save_for_backward(x, centers, to_center, classes, clamped == distances)
-        return clamped.mean() + (len(centers) - 1) * _LEAST
+        distances = torch.linalg.vector_norm(to_center, dim=1).square_()
+        distances.masked_fill_(classes != labels, 0)
+        clamped = (distances < _LEAST) | (distances > _MOST)
+        ctx.save_for_backward(x, centers, to_center, classes, clamped)
+        return distances.clamp_(_LEAST, _MOST).mean() + (len(centers) - 1) * _LEAST
 
     @staticmethod
     def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor, None, Tensor]:
-        x, centers, to_center, classes, unclamped = ctx.saved_tensors
+        x, centers, to_center, classes, clamped = ctx.saved_tensors
         if torch.is_grad_enabled():  # For second derivatives.
             to_center = centers[classes] - x
-        scale = -2 / max(len(classes), 1)
-        grad_x = to_center * (unclamped * (grad_loss * scale))[:, None]
+        grad_x = to_center * (grad_loss * (-2 / max(len(classes), 1)))
+        # A product with 0 would let NaN through. The fill is slow, so the host first looks.
+        if torch.compiler.is_compiling() or not clamped.is_cpu or clamped.any():
+            grad_x.masked_fill_(clamped[:, None], 0)
         # Unlike `index_add_`, this sum by class repeats bit for bit on a GPU.
         sums = torch.ops.aten.embedding_dense_backward(grad_x, classes, len(centers), -1, False)
         return grad_x, None, sums.neg_()

@@ -55,6 +55,18 @@ def test_zhou_matches_the_masked_matrix_with_its_clamp(rows, classes, width, see
     torch.testing.assert_close(*results, rtol=1e-9, atol=1e-13)
 
 
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_zhou_takes_nothing_from_a_row_without_a_class(value):
+    center, labels = Zhou(3, 2), torch.tensor([0, -1, 3])
+
+    def results(others):
+        x = torch.tensor([[1.0, 2], [others, 0], [0, others]], requires_grad=True)
+        loss = center(x, labels)
+        return loss, *torch.autograd.grad(loss, (x, center.centers))
+
+    torch.testing.assert_close(results(value), results(0.0), rtol=0, atol=0)
+
+
 def test_zhou_has_second_derivatives():
     center, labels = Zhou(3, 2).double(), torch.tensor([0, 2, -1, 2])
 

@@ -54,7 +54,7 @@ def test_a_pause_in_amr_keeps_its_length(tmp_path, first):
     assert len(waveform) == 48000
     assert min(waveform[:16000].std(), waveform[32000:].std()) > 0.01
     if first == b"\x7c":
-        assert waveform[28000:31000].std() < 1e-4
+        assert np.abs(waveform[28000:31000]).max() < 1e-6
 
 
 def test_a_film_may_outlast_its_sound(tmp_path):
